@@ -1,0 +1,33 @@
+"""2D medical image segmentation in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hst_jax.config.loading import get_config as get_config
+    from hst_jax.data.images import read_image as read_image
+    from hst_jax.data.masks import read_mask as read_mask
+    from hst_jax.errors import UserError as UserError
+    from hst_jax.evaluation.runs import evaluate as evaluate
+    from hst_jax.inference.export import export as export
+    from hst_jax.inference.segmenter import load as load
+    from hst_jax.training.loop import train as train
+
+# Imported on first use, so that `hst-jax --help` and `read_image` do not wait for JAX.
+_HOMES = {
+    "UserError": "errors",
+    "evaluate": "evaluation.runs",
+    "export": "inference.export",
+    "get_config": "config.loading",
+    "load": "inference.segmenter",
+    "read_image": "data.images",
+    "read_mask": "data.masks",
+    "train": "training.loop",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hst_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hst_jax.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Defaults, presets and validation of an experiment's settings."""

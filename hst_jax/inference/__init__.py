@@ -1,0 +1,1 @@
+"""Loading stored weights, prediction and export."""
