@@ -1,48 +1,22 @@
 """Scores that follow from counting pixels."""
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Integer
+from jaxtyping import Float, Integer
+from numpy.typing import ArrayLike
 
 from hst_jax.data.masks import IGNORE
 
 Labels = Integer[np.ndarray, "H W"]
 
-JACCARD_THRESHOLD = 0.65  # of the ISIC 2018 challenge
 
-
-@dataclasses.dataclass(frozen=True)
-class Counts:
+class Counts(NamedTuple):
     """The pixels of one class that were found, predicted wrongly, and missed."""
 
     true_positive: int
     false_positive: int
     false_negative: int
-
-    @property
-    def predicted(self) -> int:
-        return self.true_positive + self.false_positive
-
-    @property
-    def truth(self) -> int:
-        return self.true_positive + self.false_negative
-
-    def scores(self) -> dict[str, float]:
-        """Both masks empty is perfect. One alone empty scores 0 throughout."""
-        nothing = float(self.predicted == self.truth == 0)
-
-        def share(whole: float) -> float:
-            return self.true_positive / whole if whole else nothing
-
-        iou = share(self.predicted + self.false_negative)
-        return {
-            "dice": share((self.predicted + self.truth) / 2),
-            "iou": iou,
-            "recall": share(self.truth),
-            "precision": share(self.predicted),
-            "thresholded_jaccard": iou if iou >= JACCARD_THRESHOLD else 0.0,
-        }
 
 
 def count_pixels(predicted: Labels, truth: Labels, label: int) -> Counts:
@@ -57,7 +31,25 @@ def count_pixels(predicted: Labels, truth: Labels, label: int) -> Counts:
     )
 
 
+def overlap_scores(
+    true_positive: ArrayLike, false_positive: ArrayLike, false_negative: ArrayLike
+) -> dict[str, Float[np.ndarray, "*shape"]]:
+    """Scores of counts, or of arrays of counts. Both masks empty scores 1, one alone empty 0."""
+    found, wrong, missed = np.broadcast_arrays(true_positive, false_positive, false_negative)
+    union = found + wrong + missed
+
+    def share(whole: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        return np.divide(found, whole, out=np.array(union == 0, float), where=whole > 0)
+
+    return {
+        "dice": share((found + union) / 2),
+        "iou": share(union),
+        "recall": share(found + missed),
+        "precision": share(found + wrong),
+    }
+
+
 def mean_dice(predicted: Labels, truth: Labels, classes: int) -> float:
     """One image's Dice, averaged over the foreground classes. `classes` counts the background."""
     counts = [count_pixels(predicted, truth, label) for label in range(1, classes)]
-    return float(np.mean([each.scores()["dice"] for each in counts]))
+    return float(np.mean([overlap_scores(*each)["dice"] for each in counts]))

@@ -1,0 +1,69 @@
+"""`hst-jax eval`: score a run, or any tool's predictions."""
+
+import argparse
+
+from hst_jax import hosts
+from hst_jax.cli.arguments import add_model_arguments
+from hst_jax.errors import UserError
+from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
+from hst_jax.evaluation.surface import HD95_RULES
+
+_RUN_OPTIONS = ("data", "data_root", "split", "flips", "batch_size")
+_FOLDER_OPTIONS = ("images", "only_predicted", "resize", "classes", "class_names")
+_SHARED_OPTIONS = ("out", "group_pattern", "protocol", "hd95_rule", "tolerance", "size", "spacing")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser, required=False)
+    parser.add_argument("--out", metavar="DIR", help="the evaluation folder (default: RUN/eval)")
+
+    add = parser.add_argument_group("a run's images").add_argument
+    add("--split", choices=("test", "validation"), help="validation goes to RUN/eval-validation")
+    add("--data-root", "--config.data.root", metavar="FOLDER", help="the run's data, if it moved")
+    add("--data", metavar="FOLDER", help="other labelled images; goes to RUN/eval-FOLDER")
+
+    add = parser.add_argument_group("any tool's predictions, in place of a run").add_argument
+    add("--predictions", metavar="DIR", help="masks or grey probability maps")
+    add("--truth", metavar="DIR", help="the true masks, under the same names")
+    add("--images", metavar="DIR", help="the images, for the report and their pixel spacing")
+    add("--only-predicted", action="store_true", help="leave out masks that have no prediction")
+    add("--resize", action="store_true", help="bring each prediction to its mask's size")
+
+    add = parser.add_argument_group("scoring").add_argument
+    add("--protocol", help=f"{', '.join(PROTOCOLS)} (default: {Scoring.protocol})")
+    add("--hd95-rule", choices=HD95_RULES, help=f"default: {Scoring.hd95_rule}")
+    add("--tolerance", type=float, help=f"of surface Dice, px or mm (default: {Scoring.tolerance})")
+    add("--size", type=int, metavar="N", help="score at NxN px, not at each mask's own size")
+    add("--spacing", type=millimetres, metavar="MM[,MM]", help="between rows and between columns")
+    add("--group-pattern", metavar="REGEX", help="finds the patient or video in a file's name")
+    hosts.add_arguments(parser)
+
+
+def millimetres(text: str) -> tuple[float, ...]:
+    steps = tuple(map(float, text.split(",")))
+    return steps * 2 if len(steps) == 1 else steps
+
+
+def run(args: argparse.Namespace) -> None:
+    given = {
+        k: value for k, value in vars(args).items() if value is not None and value is not False
+    }
+    if args.workdir:
+        mode, own, foreign = "--workdir", _RUN_OPTIONS, ("predictions", "truth", *_FOLDER_OPTIONS)
+    elif args.predictions and args.truth and args.out:
+        mode, own, foreign = "--predictions", _FOLDER_OPTIONS, _RUN_OPTIONS
+    else:
+        raise UserError("Give --workdir=RUN, or --predictions=DIR --truth=DIR --out=DIR.")
+    if misplaced := [f"--{name.replace('_', '-')}" for name in foreign if name in given]:
+        raise UserError(f"{', '.join(misplaced)} cannot be used with {mode}.")
+    options = {name: given[name] for name in (*own, *_SHARED_OPTIONS) if name in given}
+
+    hosts.start(args)
+    if args.workdir:
+        from hst_jax.evaluation.runs import evaluate
+
+        evaluate(args.workdir, **options)
+    else:
+        from hst_jax.evaluation.predictions import evaluate_predictions
+
+        evaluate_predictions(args.predictions, args.truth, **options)

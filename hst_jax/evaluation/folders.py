@@ -1,0 +1,90 @@
+"""The format of an evaluation folder."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from hst_jax.errors import UserError
+from hst_jax.evaluation.cases import Row
+from hst_jax.evaluation.protocols import Scoring
+from hst_jax.spreadsheet import read_csv, write_csv
+
+Metrics = dict[str, Any]
+
+METRICS_FILE = "metrics.json"
+ROWS_FILE = "per_image.csv"
+REPORT_FILE = "report.html"
+
+_TEXT_COLUMNS = ("id", "group", "truth_digest")
+
+
+def subset_folder(folder: epath.Path, subset: str) -> epath.Path:
+    """Where one of several test sets goes. Characters that would leave the folder are spelt out."""
+    return folder / re.sub(r'^\.|[\\/:*?"<>|%]', lambda found: f"%{ord(found[0]):02X}", subset)
+
+
+def write_evaluation(
+    folder: epath.Path, metrics: Metrics, report: str, rows: Sequence[Row] = ()
+) -> None:
+    """metrics.json goes last, so a folder that has it is whole. A summary of sets has no rows."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (METRICS_FILE, ROWS_FILE):
+        (folder / name).unlink(missing_ok=True)
+    if rows:
+        first = ["id", *scoring_of(metrics).metrics]
+        rest = [k for k, value in rows[0].items() if k not in first and not isinstance(value, list)]
+        write_text(folder / ROWS_FILE, write_csv(first + rest, rows))
+    write_text(folder / REPORT_FILE, report)
+    write_text(folder / METRICS_FILE, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    path.write_bytes(text.encode(errors="backslashreplace"))
+
+
+def find_evaluation(path: str | os.PathLike[str]) -> epath.Path:
+    """An evaluation folder, given itself or the run that it lies in."""
+    for folder in (epath.Path(path), epath.Path(path) / "eval"):
+        if folder.is_dir() and (folder / METRICS_FILE).exists():
+            return folder
+    raise UserError(
+        f"{path} is not an evaluation: it has no {METRICS_FILE}.\n"
+        "Give a folder that `hst-jax eval` wrote."
+    )
+
+
+def read_metrics(folder: epath.Path) -> Metrics:
+    try:
+        metrics = json.loads((folder / METRICS_FILE).read_bytes())
+        scoring_of(metrics)
+    except (ValueError, KeyError, TypeError) as error:
+        raise _unreadable(folder / METRICS_FILE, error) from error
+    return metrics
+
+
+def read_rows(folder: epath.Path, metrics: Metrics) -> list[Row]:
+    """The rows of per_image.csv, sorted by id."""
+    try:
+        rows = [
+            {name: cell if name in _TEXT_COLUMNS else float(cell) for name, cell in row.items()}
+            for row in read_csv((folder / ROWS_FILE).read_bytes().decode("utf-8-sig"))
+        ]
+        if len(rows) != metrics["n"]:
+            raise ValueError(f"{len(rows)} rows for {metrics['n']} images")
+        if missing := {*_TEXT_COLUMNS, *scoring_of(metrics).metrics} - set(rows[0]):
+            raise ValueError(f"no column {min(missing)}")
+    except ValueError as error:
+        raise _unreadable(folder / ROWS_FILE, error) from error
+    return sorted(rows, key=lambda row: row["id"])
+
+
+def scoring_of(metrics: Metrics) -> Scoring:
+    return Scoring(metrics["protocol"], **metrics["scoring"])
+
+
+def _unreadable(path: epath.Path, error: Exception) -> UserError:
+    return UserError(f"{path} is not as `hst-jax eval` wrote it ({error}).\nEvaluate again.")

@@ -1,0 +1,180 @@
+"""Evaluate a run: on its test set, its validation set, or other labelled images."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from hst_jax import hosts
+from hst_jax.config.data import DataSettings
+from hst_jax.data.dataset import Dataset, Sample, load_dataset, load_labelled, seen_before
+from hst_jax.errors import UserError, unknown_name
+from hst_jax.evaluation.cases import Case, resize_labels
+from hst_jax.evaluation.folders import Metrics
+from hst_jax.evaluation.protocols import Scoring
+from hst_jax.evaluation.scoring import Subject, score_subject
+from hst_jax.evaluation.wording import some_of
+from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
+from hst_jax.runs import Run
+
+SPLITS = ("test", "validation")
+
+
+def evaluate(
+    workdir: PathLike | Sequence[PathLike],
+    *,
+    data: PathLike | None = None,
+    data_root: PathLike | None = None,
+    split: str = "test",
+    group_pattern: str = "",
+    flips: bool = False,
+    batch_size: int | None = None,
+    out: PathLike | None = None,
+    **options: Any,
+) -> Metrics:
+    """Score a run, or several as one ensemble, and write the evaluation folder.
+
+    Args:
+        workdir: the run folder, or several.
+        data: other labelled images to score, in place of the run's own.
+        data_root: where the run's own data lies now, if it has moved.
+        split: "test" or "validation", of the run's own data.
+        group_pattern: with `data`, the regular expression that finds a group in a file's name.
+        flips: average over each image's four mirror images.
+        batch_size: images held at once. It never changes a score.
+        out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
+        **options: the fields of `Scoring`: protocol, hd95_rule, tolerance, size and spacing.
+
+    Returns:
+        What metrics.json holds.
+    """
+    scoring = Scoring(**options)
+    if split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    if data and (data_root or split != "test"):
+        raise UserError(
+            "--data scores other images; --data-root and --split are for the run's own."
+        )
+    if group_pattern and not data:
+        raise UserError("--group-pattern needs --data: the run's own images keep their groups.")
+    paths = as_list(workdir)
+    if len(paths) > 1 and not out:
+        raise UserError("An ensemble's evaluation belongs to no one run: give --out=DIR.")
+
+    segmenter = load(paths, flips=flips)
+    scoring.check_classes(segmenter.classes.count)
+    runs = [Run(path) for path in paths]
+    settings = DataSettings(**runs[0].config()["data"])
+    if data:
+        dataset, notes = _other_data(runs, settings, segmenter, data, group_pattern)
+    else:
+        dataset = _own_data(runs, settings, data_root)
+        notes = list(dataset.notes)
+    if not dataset.splits[split]:
+        raise UserError(f"{paths[0]} has no {split} images.\nScore others with --data=FOLDER.")
+    if split == "validation":
+        notes.append("The weights were chosen on these images: this is no test score.")
+    notes += [
+        f"{run.path} has not finished training: these are its best weights so far."
+        for run in runs
+        if not run.finished()
+    ]
+
+    about = {
+        "config": " + ".join(dict.fromkeys(_config_name(run) for run in runs)),
+        "run": " + ".join(map(os.fspath, paths)),
+        "weights of step": " + ".join(map(str, segmenter.steps)),
+        **({"data": os.fspath(data)} if data else {"split": split}),
+        **({"averaged over": "flips"} if flips else {}),
+    }
+    subject = Subject(
+        samples=dataset.splits[split],
+        cases=functools.partial(_cases, segmenter, scoring, batch_size),
+        class_names=segmenter.classes.names,
+        about=about,
+        notes=notes,
+        history=runs[0].history() if len(runs) == 1 else (),
+    )
+    folder = epath.Path(out) if out else runs[0].path / _default_folder(split, data)
+    return score_subject(subject, scoring, folder)
+
+
+def _default_folder(split: str, data: PathLike | None) -> str:
+    """Scores of other images never replace those of the run's test set."""
+    if data:
+        return f"eval-{Path(data).resolve().name}"
+    return "eval" if split == "test" else f"eval-{split}"
+
+
+def _config_name(run: Run) -> str:
+    config = run.config()
+    return f"{config['name']}:{','.join(config['presets'])}".removesuffix(":")
+
+
+def _cases(
+    segmenter: Segmenter, scoring: Scoring, batch_size: int | None, samples: Sequence[Sample]
+) -> Iterator[Case]:
+    predictions = segmenter.stream_decoded((sample.image() for sample in samples), batch_size)
+    for sample, prediction in zip(samples, predictions, strict=True):
+        truth = sample.mask()
+        shape = scoring.shape(truth.shape)
+        scored = prediction.at(shape)
+        yield Case(resize_labels(truth, shape), scored.labels, scored.probabilities, truth.shape)
+
+
+def _own_data(runs: Sequence[Run], settings: DataSettings, root: PathLike | None) -> Dataset:
+    """The data that the runs trained on, refused if it is no longer the same."""
+    if len({run.data()["fingerprint"] for run in runs}) > 1:
+        raise UserError(
+            "These runs differ in data or split, as folds do, so one's test images may be "
+            "another's training images.\nScore their ensemble on other images with --data=FOLDER."
+        )
+    run = runs[0]
+    remedy = "Give the place of the run's data with --data-root, or score other images with --data."
+    if root:
+        settings = dataclasses.replace(settings, root=os.fspath(root))
+    if settings.root and not epath.Path(settings.root).expanduser().exists():
+        raise UserError(f"The data of {run.path} is not at {settings.root}.\n{remedy}")
+    with hosts.leader_first():
+        dataset = load_dataset(settings)
+    if change := _change_since_training(run, dataset):
+        raise UserError(f"The data has changed since {run.path} was trained: {change}.\n{remedy}")
+    return dataset
+
+
+def _change_since_training(run: Run, dataset: Dataset) -> str | None:
+    before = {id_: split for split, ids in run.splits().items() for id_ in ids}
+    now = {sample.id: split for split, samples in dataset.splits.items() for sample in samples}
+    if gone := before.keys() - now.keys():
+        return f"these images are gone: {some_of(gone)}"
+    if new := now.keys() - before.keys():
+        return f"these images are new: {some_of(new)}"
+    if moved := [id_ for id_ in now if now[id_] != before[id_]]:
+        return f"these images would change split: {some_of(moved)}"
+    if dataset.fingerprint != run.data()["fingerprint"]:
+        return "the names are the same, but an image or a mask is not"
+    return None
+
+
+def _other_data(
+    runs: Sequence[Run], settings: DataSettings, segmenter: Segmenter, root: PathLike, pattern: str
+) -> tuple[Dataset, list[str]]:
+    """Other images, read as the run read its own, with notes on those that it has seen."""
+    settings = dataclasses.replace(
+        settings, root=os.fspath(root), source="folder", group_pattern=pattern
+    )
+    with hosts.leader_first():
+        dataset = load_labelled(settings, segmenter.classes)
+    seen = {id_ for run in runs for id_ in seen_before(dataset, run.data()["signatures"])}
+    notes = list(dataset.notes)
+    if seen:
+        notes.append(
+            f"Leak: {len(seen)} of these {len(dataset.splits['test'])} images, or near copies, "
+            f"were in the run's training or validation data, which flatters the score: "
+            f"{some_of(seen)}."
+        )
+    return dataset, notes

@@ -1,0 +1,100 @@
+"""Intervals and paired tests that treat a group of images, such as a patient's, as one draw."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+Table = Float[np.ndarray, "images columns"]
+# A figure is a function of the columns' means. That covers means over images and pooled ratios.
+Statistic = Callable[[Float[np.ndarray, "draws columns"]], Float[np.ndarray, "draws figures"]]
+
+DRAWS = 10_000
+_DRAWS_AT_ONCE = 250  # keeps memory linear in the number of groups
+
+
+def resampling_units(ids: Sequence[str], groups: Sequence[str]) -> list[int]:
+    """A number for each image, shared within a group. An image with no group stands alone.
+
+    One group alone has no spread to resample, so then its images are the units.
+    """
+    keys = [(group, "" if group else id_) for id_, group in zip(ids, groups, strict=True)]
+    numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
+    return [numbers[key] for key in keys] if len(numbers) > 1 else list(range(len(keys)))
+
+
+def bootstrap(table: Table, units: Sequence[int], statistic: Statistic) -> list[dict[str, float]]:
+    """Each figure with its 95% percentile interval. The seed is fixed, so a rerun agrees."""
+    return bootstrap_average([(table, units, statistic)])
+
+
+def bootstrap_average(
+    strata: Sequence[tuple[Table, Sequence[int], Statistic]],
+) -> list[dict[str, float]]:
+    """The same for the average over several test sets, each resampled on its own."""
+    random = np.random.default_rng(0)
+    observed, draws = [], []
+    for table, units, statistic in strata:
+        observed.append(statistic(table.mean(axis=0, keepdims=True))[0])
+        draws.append(np.concatenate(list(map(statistic, _resampled_means(table, units, random)))))
+    means = np.mean(observed, axis=0)
+    lows, highs = np.percentile(np.mean(draws, axis=0), [2.5, 97.5], axis=0)
+    # Rounding must not leave a figure outside an interval of no width.
+    return [
+        {"mean": float(mean), "low": float(min(low, mean)), "high": float(max(high, mean))}
+        for mean, low, high in zip(means, lows, highs, strict=True)
+    ]
+
+
+def paired_difference(
+    first: Table, second: Table, units: Sequence[int], statistic: Statistic
+) -> list[dict[str, float]]:
+    """Second minus first for each figure: its interval, and `p` of a permutation test."""
+
+    def difference(means: Float[np.ndarray, "draws both"]) -> Float[np.ndarray, "draws figures"]:
+        before, after = np.split(means, 2, axis=1)
+        return statistic(after) - statistic(before)
+
+    intervals = bootstrap(np.hstack([first, second]), units, difference)
+    observed = np.abs([interval["mean"] for interval in intervals])
+    gaps = _unit_sums(second - first, units)
+    as_extreme = []
+    for swaps in _swaps(len(gaps)):
+        moved = swaps @ gaps
+        means = np.hstack([first.sum(axis=0) + moved, second.sum(axis=0) - moved]) / len(first)
+        as_extreme.append(np.abs(difference(means)) >= observed - 1e-9)
+    p_values = np.concatenate(as_extreme).mean(axis=0)
+    return [{**each, "p": float(p)} for each, p in zip(intervals, p_values, strict=True)]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction for several tests of one question."""
+    order = np.argsort(p_values)
+    raised = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.minimum(np.maximum.accumulate(raised), 1)[np.argsort(order)].tolist()
+
+
+def _unit_sums(table: Table, units: Sequence[int]) -> Float[np.ndarray, "units columns"]:
+    sums = np.zeros((max(units) + 1, table.shape[1]))
+    np.add.at(sums, units, table)
+    return sums
+
+
+def _resampled_means(
+    table: Table, units: Sequence[int], random: np.random.Generator
+) -> Iterator[Float[np.ndarray, "draws columns"]]:
+    sums, sizes = _unit_sums(table, units), np.bincount(units)
+    for _ in range(DRAWS // _DRAWS_AT_ONCE):
+        times = random.multinomial(len(sums), np.full(len(sums), 1 / len(sums)), _DRAWS_AT_ONCE)
+        yield times @ sums / (times @ sizes)[:, None]
+
+
+def _swaps(count: int) -> Iterator[Float[np.ndarray, "draws units"]]:
+    """Which units exchange their two results: every way if there are few, else random ways."""
+    if 2**count <= DRAWS:
+        yield (np.arange(2**count)[:, None] >> np.arange(count) & 1).astype(float)
+        return
+    yield np.zeros((1, count))  # the observed arrangement counts, so p is never 0
+    random = np.random.default_rng(0)
+    for _ in range(DRAWS // _DRAWS_AT_ONCE):
+        yield random.integers(2, size=(_DRAWS_AT_ONCE, count)).astype(float)

@@ -1,0 +1,130 @@
+"""Write a model for other runtimes, and check the file against the JAX model."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import json
+import logging
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+from etils import epath
+from jaxtyping import Array, Float
+
+from hst_jax.data.masks import ClassMap
+from hst_jax.errors import UserError, unknown_name
+from hst_jax.inference.segmenter import PathLike, forward_function
+from hst_jax.weights import StoredWeights, load_weights
+
+Images = Float[np.ndarray, "b s s 3"]
+Model = Callable[[Float[Array, "b s s 3"]], Float[Array, "b s s k"]]
+Runner = Callable[[Images], Float[np.ndarray, "b s s k"]]
+
+TOLERANCE = 1e-3  # of a logit, relative to the largest where that is above 1
+_MAX_WEIGHT_BYTES = 2 * 10**9  # both formats are one buffer of at most 2 GiB
+
+
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    path: epath.Path
+    size: int
+    class_names: tuple[str, ...]
+    largest_difference: float  # between the file's logits and JAX's
+
+
+def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
+    """Write one self-contained file that maps images to logits, for any batch size.
+
+    The input is float32 (batch, size, size, 3), RGB in [0, 1]. Nothing is written unless the file's
+    output agrees with the JAX model's.
+    """
+    if format not in _FORMATS:
+        raise unknown_name("format", format, _FORMATS)
+    path = epath.Path(out)
+    if path.is_dir() or path.suffix == ".safetensors":
+        raise UserError(f"{path} is a folder or a weights file.\nUse --out=model.{format}.")
+    stored = load_weights(workdir)
+    weight_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(stored.variables))
+    if weight_bytes > _MAX_WEIGHT_BYTES:
+        raise UserError(f"The weights take {weight_bytes / 1e9:.1f} GB; one file holds 2 GB.")
+
+    forward = forward_function(stored)
+    write, open_runner = _FORMATS[format]
+    # Accelerators would otherwise round the reference's matrix products to 16 bits.
+    with jax.default_matmul_precision("highest"):
+        content = write(functools.partial(forward, jax.device_put(stored.variables)), stored)
+        reference = functools.partial(jax.jit(forward), stored.variables)
+        difference = _check(open_runner(content), reference, stored.size)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+    return Exported(path, stored.size, tuple(ClassMap.from_json(stored.classes).names), difference)
+
+
+def _check(exported: Runner, reference: Runner, size: int) -> float:
+    """The largest difference of logits, at two batch sizes so that the batch is seen to be free."""
+    random = np.random.default_rng(0)
+    # Blobs as well as noise: noise alone looks the same everywhere, and would hide a wrong shift.
+    blobs = jax.image.resize(random.random((2, 6, 6, 3), np.float32), (2, size, size, 3), "linear")
+    images = 0.8 * np.asarray(blobs) + 0.2 * random.random(blobs.shape, np.float32)
+    expected = np.concatenate([reference(image[None]) for image in images])
+    difference = np.max([np.abs(exported(images[:n]) - expected[:n]).max() for n in (1, 2)])
+    if not difference <= TOLERANCE * max(1, np.abs(expected).max()):
+        raise UserError(
+            f"The exported model's logits differ from JAX's by up to {difference:.3g}, so nothing "
+            "was written.\nTry the other format, or the package versions of requirements.txt."
+        )
+    return float(difference)
+
+
+def _write_stablehlo(model: Model, stored: StoredWeights) -> bytes:
+    shape = jax.export.symbolic_shape(f"batch, {stored.size}, {stored.size}, 3")
+    exporter = jax.export.export(jax.jit(model), platforms=("cpu", "cuda", "tpu"))
+    return bytes(exporter(jax.ShapeDtypeStruct(shape, np.float32)).serialize())
+
+
+def _open_stablehlo(content: bytes) -> Runner:
+    exported = jax.export.deserialize(bytearray(content))
+    return lambda images: np.asarray(exported.call(images))
+
+
+def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
+    if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):
+        raise UserError("ONNX export needs an extra.\nInstall it: pip install 'hst-jax[onnx]'")
+    with _quiet_libraries():
+        import jax2onnx
+
+        graph = jax2onnx.to_onnx(
+            lambda images: model(images),
+            inputs=[("batch", stored.size, stored.size, 3)],
+            model_name="hst_jax",
+            input_names=["images"],
+            output_names=["logits"],
+        )
+    names = ClassMap.from_json(stored.classes).names
+    for key, value in {"class_names": names, "size": stored.size, "window": stored.window}.items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
+    return graph.SerializeToString()
+
+
+def _open_onnx(content: bytes) -> Runner:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(["logits"], {"images": images})[0]
+
+
+@contextlib.contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+_FORMATS = {"onnx": (_write_onnx, _open_onnx), "stablehlo": (_write_stablehlo, _open_stablehlo)}

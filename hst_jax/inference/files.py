@@ -1,0 +1,156 @@
+"""Predict image files, and write masks, maps and a table to review them by."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hst_jax.console import track
+from hst_jax.data.images import find_images, image_ids, read_spacing
+from hst_jax.errors import UserError, unknown_name
+from hst_jax.inference.marked_png import kind_of, write_png
+from hst_jax.inference.overlay import class_colours, overlay, to_bytes
+from hst_jax.inference.prediction import Prediction
+from hst_jax.inference.segmenter import Image, PathLike, Segmenter, as_list
+from hst_jax.spreadsheet import write_csv
+
+EXTRAS = ("probabilities", "overlays", "uncertainty")
+TABLE_FILE = "predictions.csv"
+_COLUMNS = ("id", "confidence", "area_px", "area_share", "area_mm2", "height", "width", "file")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    rows: list[dict[str, Any]]  # of predictions.csv, the least confident first
+    problems: list[str]  # one for each file that could not be read
+
+
+def predict_files(
+    segmenter: Segmenter,
+    images: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    extras: Collection[str] = (),
+    batch_size: int | None = None,
+) -> Outcome:
+    """Write out/<id>.png for each image of the files or folders, and any of `EXTRAS` below it."""
+    for extra in set(extras) - set(EXTRAS):
+        raise unknown_name("output", extra, EXTRAS)
+    folder = Path(out)
+    paths = _find_inputs(as_list(images), folder)
+    ids = dict(zip(paths, image_ids(paths), strict=True))
+    places = _places(folder, extras, segmenter.classes.count)
+    _refuse_overwriting(ids, [place for each in places.values() for place in each], folder)
+
+    problems: list[str] = []
+    waiting: collections.deque[Path] = collections.deque()
+
+    def readable() -> Iterator[Image]:
+        for path in track(paths, "Predicting images", len(paths)):
+            try:
+                image = segmenter.decode(path)
+            except (UserError, OSError) as error:
+                problems.append(str(error))
+            else:
+                waiting.append(path)
+                yield image
+
+    rows = []
+    for prediction in segmenter.stream_decoded(readable(), batch_size):
+        path = waiting.popleft()
+        _write_outputs(segmenter, path, prediction, places, f"{ids[path]}.png")
+        rows.append({"id": ids[path], **_describe(path, prediction, segmenter.classes.names)})
+    rows.sort(key=lambda row: row["confidence"])
+    if rows:
+        columns = [*_COLUMNS, *(name for name in rows[0] if name not in _COLUMNS)]
+        table = write_csv(columns, rows)
+        (folder / TABLE_FILE).write_bytes(table.encode(errors="backslashreplace"))
+    return Outcome(rows, problems)
+
+
+def _find_inputs(sources: Sequence[PathLike], out: Path) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for source in map(Path, sources):
+        if not source.exists():
+            raise UserError(f"{source} does not exist.\nGive an image file or a folder of images.")
+        inside = [source]
+        if source.is_dir():
+            # An earlier prediction into a part of this folder is no input.
+            inside = [
+                path
+                for path in find_images(source)
+                if not (path.resolve().is_relative_to(out.resolve()) and kind_of(path))
+            ]
+        if not inside:
+            raise UserError(f"{source} holds no images.")
+        found |= {path.absolute(): path for path in inside}
+    return list(found.values())
+
+
+def _places(out: Path, extras: Collection[str], classes: int) -> dict[str, list[Path]]:
+    """The folders for each kind of output. Several classes have a probability map each."""
+    places = {"mask": [out], **{extra: [out / extra] for extra in extras}}
+    if "probabilities" in extras and classes > 2:
+        places["probabilities"] = [out / "probabilities" / str(label) for label in range(classes)]
+    return places
+
+
+def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path], out: Path) -> None:
+    """Only an earlier prediction may be replaced: the folder might hold inputs, or true masks."""
+    remedy = "Nothing was written. Choose a new folder for --out."
+    inputs = {path.resolve() for path in ids}
+    writers: dict[str, Path] = {}
+    for path, id_ in ids.items():
+        for target in (place / f"{id_}.png" for place in places):
+            # Case is folded because macOS and Windows take A.png and a.png for one file.
+            if (other := writers.setdefault(str(target).casefold(), path)) != path:
+                raise UserError(f"{other} and {path} would both write {target}.\nRename one.")
+            if target.resolve() in inputs:
+                raise UserError(f"{target} is an input, and would be overwritten.\n{remedy}")
+            if target.exists() and not kind_of(target):
+                raise UserError(f"{target} exists and is no prediction of hst-jax.\n{remedy}")
+    table = out / TABLE_FILE
+    if table.exists() and not table.read_bytes().startswith(",".join(_COLUMNS).encode()):
+        raise UserError(f"{table} exists and is not as hst-jax wrote it.\n{remedy}")
+
+
+def _write_outputs(
+    segmenter: Segmenter,
+    source: Path,
+    prediction: Prediction,
+    places: dict[str, list[Path]],
+    name: str,
+) -> None:
+    labels, classes = prediction.labels, segmenter.classes.count
+    if classes == 2:
+        write_png(places["mask"][0] / name, labels * np.uint8(255), "mask")
+    else:
+        palette = np.array(class_colours(classes), np.uint8).tobytes()
+        write_png(places["mask"][0] / name, labels, "labels", palette)
+    for plane, place in enumerate(places.get("probabilities", ())):
+        write_png(place / name, to_bytes(prediction.probabilities[plane]), "probabilities")
+    for place in places.get("uncertainty", ()):
+        write_png(place / name, to_bytes(prediction.uncertainty), "uncertainty")
+    for place in places.get("overlays", ()):
+        write_png(place / name, overlay(segmenter.decode(source), labels), "overlays")
+
+
+def _describe(path: Path, prediction: Prediction, class_names: Sequence[str]) -> dict[str, Any]:
+    labels, spacing = prediction.labels, read_spacing(path)
+    area = int(np.count_nonzero(labels))
+    row = {
+        "confidence": round(prediction.confidence, 6),
+        "area_px": area,
+        "area_share": round(area / labels.size, 6),
+        "area_mm2": round(area * spacing[0] * spacing[1], 3) if spacing else "",
+        "height": labels.shape[0],
+        "width": labels.shape[1],
+        "file": str(path),
+    }
+    if len(class_names) > 2:
+        for label, name in enumerate(class_names[1:], start=1):
+            row[f"area_px_{name}"] = int(np.count_nonzero(labels == label))
+    return row

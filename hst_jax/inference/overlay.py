@@ -1,0 +1,41 @@
+"""Masks drawn over their images."""
+
+import colorsys
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+from scipy import ndimage
+
+Colour = tuple[int, int, int]
+Picture = UInt8[np.ndarray, "H W 3"]
+
+RED: Colour = (255, 0, 0)
+GREEN: Colour = (0, 255, 0)
+
+
+def class_colours(count: int) -> list[Colour]:
+    """Black for the background, red, then hues a golden angle apart."""
+    hues = np.arange(count - 1) * 0.381966 % 1
+    colours = np.rint([colorsys.hsv_to_rgb(hue, 1, 255) for hue in hues]).astype(int).tolist()
+    return [(0, 0, 0), *map(tuple, colours)]
+
+
+def to_bytes(values: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
+    return np.rint(values * 255).astype(np.uint8)
+
+
+def paint(picture: Picture, mask: Bool[np.ndarray, "H W"], colour: Colour) -> Picture:
+    """A copy of the picture with the mask tinted and outlined."""
+    painted = picture.copy()
+    painted[mask] = 0.8 * picture[mask] + 0.2 * np.array(colour)
+    width = max(1, round(max(mask.shape) / 250))
+    painted[mask & ~ndimage.minimum_filter(mask, 2 * width + 1, mode="constant")] = colour
+    return painted
+
+
+def overlay(image: Float[np.ndarray, "H W 3"], labels: UInt8[np.ndarray, "H W"]) -> Picture:
+    """The image with each foreground class in its colour."""
+    picture = to_bytes(image)
+    for label, colour in enumerate(class_colours(int(labels.max()) + 1)[1:], start=1):
+        picture = paint(picture, labels == label, colour)
+    return picture
