@@ -1,0 +1,162 @@
+"""A checked and split data set, whose files are read when they are asked for."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hst_jax.config.data import DataSettings
+from hst_jax.console import say
+from hst_jax.data import duplicates, findings
+from hst_jax.data.audit import Audit, audit
+from hst_jax.data.class_map import ClassMap, Labels
+from hst_jax.data.images import Picture, read_image, read_spacing
+from hst_jax.data.listing import SPLITS
+from hst_jax.data.masks import read_mask
+from hst_jax.data.raster import upright
+from hst_jax.data.sources import list_pairs
+from hst_jax.data.splits import Splits, make_splits
+from hst_jax.data.store import key_of
+from hst_jax.errors import UserError
+
+_MAX_PROBLEMS_SHOWN = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    id: str
+    group: str | None
+    subset: str  # empty, or the name of one of several test sets
+    image_path: Path
+    mask_path: Path
+    shape: tuple[int, ...]
+    classes: ClassMap
+    window: tuple[float, ...]
+    mask_turn: int  # the image's EXIF orientation, if the mask was drawn on its stored pixels
+    signature: str = dataclasses.field(repr=False)
+
+    def image(self) -> Picture:
+        return read_image(self.image_path, self.window)
+
+    def mask(self) -> Labels:
+        labels = read_mask(self.mask_path, self.classes)
+        return np.ascontiguousarray(upright(labels, self.mask_turn))
+
+    def spacing(self) -> tuple[float, float] | None:
+        return read_spacing(self.image_path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    splits: dict[str, list[Sample]]
+    classes: ClassMap
+    fingerprint: str  # of the content, its decoding and the split; not of where the files lie
+    notes: list[str]  # for the log, and beside the score
+
+    def signatures(self, split: str) -> dict[str, str]:
+        """What `seen_before` needs to know these images again."""
+        return {sample.id: sample.signature for sample in self.splits[split]}
+
+
+def load_dataset(settings: DataSettings) -> Dataset:
+    """Find, check and split the data. One UserError names everything that is wrong with it."""
+    found = audit(list_pairs(settings), settings)
+    _tell(found)
+    splits = split_audited(found, settings)
+    say(", ".join(f"{len(ids)} {split}" for split, ids in splits.items()) + " images.")
+    for note in found.listing.notes:
+        say(note)
+    return assemble(found, splits, settings)
+
+
+def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
+    """Take a folder as a test set, read by the class mapping of a trained model."""
+    listing = list_pairs(settings)
+    held_out = [entry for entry in listing.entries if entry.split == "test"]
+    if not held_out and any(entry.split == "train" for entry in listing.entries):
+        held_out = [entry for entry in listing.entries if entry.split == "validation"]
+    if 0 < len(held_out) < len(listing.entries):
+        listing.notes.append(
+            f"Only the {len(held_out)} of {len(listing.entries)} images that are held out by "
+            f"{listing.split_origin} are scored."
+        )
+        listing.entries = held_out
+    found = audit(listing, settings, classes)
+    _tell(found)
+    return assemble(found, {"test": [entry.id for entry in listing.entries]}, settings)
+
+
+def seen_before(dataset: Dataset, stored_signatures: Mapping[str, Any]) -> list[str]:
+    """The test ids that duplicate or nearly duplicate a stored image.
+
+    The signatures are those of `Dataset.signatures`, alone or under the names of their splits.
+    """
+    texts = [
+        text
+        for item in stored_signatures.values()
+        for text in (item.values() if isinstance(item, Mapping) else [item])
+    ]
+    stored = [duplicates.Signature.from_text(text) for text in texts]
+    samples = dataset.splits["test"]
+    tested = [duplicates.Signature.from_text(sample.signature) for sample in samples]
+    digests = {signature.digest for signature in stored}
+    seen = {place for place, signature in enumerate(tested) if signature.digest in digests}
+    threshold = duplicates.threshold_for(stored)
+    seen |= {place for place, _ in duplicates.matches(tested, stored, threshold)}
+    return [samples[place].id for place in sorted(seen)]
+
+
+def split_audited(found: Audit, settings: DataSettings) -> Splits:
+    """Split the pairs, and add to the notes how that was done and what leaks."""
+    splits, notes = make_splits(found.listing, found.copies, settings)
+    found.listing.notes += notes + findings.leak_notes(found, splits)
+    return splits
+
+
+def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
+    classes = found.classes
+    assert classes is not None, "an audit without problems has a class mapping"
+    samples = {
+        entry.id: Sample(
+            id=entry.id,
+            group=entry.group,
+            subset=entry.subset,
+            image_path=entry.image,
+            mask_path=entry.mask,
+            shape=tuple(found.facts[entry.id].shape),
+            classes=classes,
+            window=settings.window,
+            mask_turn=found.mask_turns.get(entry.id, 1),
+            signature=found.facts[entry.id].signature,
+        )
+        for entry in found.listing.entries
+    }
+    content = {
+        split: [(name, found.facts[name].content, samples[name].mask_turn) for name in names]
+        for split, names in splits.items()
+    }
+    return Dataset(
+        splits={split: [samples[name] for name in splits.get(split, [])] for split in SPLITS},
+        classes=classes,
+        fingerprint=key_of(content, classes.to_json(), [float(end) for end in settings.window]),
+        notes=found.listing.notes,
+    )
+
+
+def problems_error(problems: list[str]) -> UserError:
+    if len(problems) == 1:
+        return UserError(problems[0])
+    lines = [f"The data has {len(problems)} problems:"]
+    lines += [f"- {problem}" for problem in problems[:_MAX_PROBLEMS_SHOWN]]
+    if len(problems) > _MAX_PROBLEMS_SHOWN:
+        lines.append("`hst-jax check` writes them all to check.json.")
+    return UserError("\n".join(lines))
+
+
+def _tell(found: Audit) -> None:
+    for line in findings.summary(found):
+        say(line)
+    if found.listing.problems:
+        raise problems_error(found.listing.problems)

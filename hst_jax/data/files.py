@@ -1,0 +1,98 @@
+"""Finding image files, and naming them."""
+
+import collections
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pydicom.misc import is_dicom
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".jp2")
+PICTURE_SUFFIXES += (".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".dcm", ".dicom", ".ima")
+# Found like images, so that they are refused by name and not passed over.
+VOLUME_SUFFIXES = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd")
+_SUFFIXES = PICTURE_SUFFIXES + VOLUME_SUFFIXES
+_SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"}
+
+_MASK_WORD = r"(?:masks?|segmentation|segmented|seg|gt|ground[ _-]?truth|labels?|annotation|anno)"
+_IMAGE_WORD = r"(?:image|img)"
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Every visible file under a folder, through links, but never round a loop of them."""
+
+    def visit(here: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+        real = here.resolve()
+        if real in ancestors:
+            return
+        with os.scandir(here) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_NAMES:
+                continue
+            if not entry.is_dir():
+                yield here / entry.name
+            elif not _is_our_output(here / entry.name):
+                yield from visit(here / entry.name, ancestors | {real})
+
+    return visit(folder, frozenset())
+
+
+def _is_our_output(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in ("check.json", "history.jsonl"))
+
+
+def is_image(path: Path) -> bool:
+    if path.name.lower().endswith(_SUFFIXES):
+        return True
+    # Scanners name DICOM files IM0001, or by a dotted number.
+    return not path.suffix[1:].isalpha() and path.is_file() and is_dicom(path)
+
+
+def find_images(folder: str | os.PathLike[str]) -> list[Path]:
+    """The image files under a folder, sorted, without strays and hidden files."""
+    return sorted(filter(is_image, walk(Path(folder))))
+
+
+def stem(path: str | os.PathLike[str]) -> str:
+    """The name without an image suffix. Other dots stay: `1.2.840.7` is all stem."""
+    name = os.path.basename(path)
+    suffix = next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), "")
+    return name[: len(name) - len(suffix)]
+
+
+def mask_stem(path: str | os.PathLike[str]) -> str:
+    """The stem without `_mask`, `_segmentation` and the like, or the prefix `mask_`."""
+    return _without_word(stem(stem(path)), _MASK_WORD)
+
+
+def image_stem(path: str | os.PathLike[str]) -> str:
+    """The stem without `_image`, or the prefix `img_`."""
+    return _without_word(stem(path), _IMAGE_WORD)
+
+
+def _without_word(name: str, word: str) -> str:
+    pattern = rf"(?:^|[ ._-]+|(?<=\d)){word}$|^{word}(?:[ ._-]+|(?=\d))"
+    return stem(re.sub(pattern, "", name, count=1, flags=re.IGNORECASE))
+
+
+def image_ids(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """Stems, with their folders where stems repeat, and with suffixes where those repeat too."""
+    files = [Path(os.path.abspath(path)) for path in paths]
+    ids = [stem(file) for file in files]
+    if not files:
+        return ids
+    top = os.path.commonpath([file.parent for file in files])
+    for name_of in (stem, os.path.basename):
+        uses = collections.Counter(name.casefold() for name in ids)
+        for index, file in enumerate(files):
+            if uses[ids[index].casefold()] > 1:
+                ids[index] = (file.parent.relative_to(top) / name_of(file)).as_posix()
+    return ids
+
+
+def some(names: Sequence[object], limit: int = 8) -> str:
+    """The first few names, for a message."""
+    listed = ", ".join(str(name) for name in names[:limit])
+    return listed if len(names) <= limit else f"{listed} and {len(names) - limit} more"

@@ -1,0 +1,46 @@
+"""The one reader of masks, for training and evaluation."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from hst_jax.config.data import DataSettings
+from hst_jax.data.class_inference import choose_classes
+from hst_jax.data.class_map import IGNORE as IGNORE
+from hst_jax.data.class_map import ClassMap as ClassMap
+from hst_jax.data.class_map import Labels
+from hst_jax.data.decoding import decode
+from hst_jax.data.files import mask_stem as mask_stem
+from hst_jax.data.mask_values import MAX_INDEX, MaskPixels, MaskSummary
+from hst_jax.data.parallel import in_parallel
+
+
+def read_mask(path: str | os.PathLike[str], classes: ClassMap | None = None) -> Labels:
+    """Read a file as upright class numbers, with IGNORE where the mapping says so.
+
+    Without a data set's mapping, class indices stay as they are, and other values are numbered
+    from this file alone.
+    """
+    mask = MaskPixels.of(decode(path), path)
+    if classes is None:
+        indices = np.array([mask.indices.get(code, code) for code in mask.values.tolist()])
+        black_is_first = mask.indices.get(0, 0) == 0 and mask.indices.get(255) != 0
+        if not mask.lossy and black_is_first and 0 <= indices.min() <= indices.max() <= MAX_INDEX:
+            is_blurred = len(indices) > 3 and mask.values.max() == 255 and bool(mask.indices)
+            if not is_blurred:
+                return mask.paint(indices)
+        classes = choose_classes({str(path): MaskSummary.of(mask)}, DataSettings())
+    return classes.labels(mask, path)
+
+
+def infer_classes(
+    mask_paths: Sequence[str | os.PathLike[str]], settings: DataSettings | None = None
+) -> ClassMap:
+    """One mapping for all these files, though each may lack a class."""
+
+    def summarise(path: str | os.PathLike[str]) -> MaskSummary:
+        return MaskSummary.of(MaskPixels.of(decode(path), path))
+
+    summaries = zip(map(str, mask_paths), in_parallel(summarise, mask_paths), strict=True)
+    return choose_classes(dict(summaries), settings or DataSettings())

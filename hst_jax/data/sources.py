@@ -1,0 +1,131 @@
+"""From the `data.*` keys to a list of pairs with their ids, groups and given splits."""
+
+import os
+import re
+from pathlib import Path
+
+from hst_jax.config.data import DataSettings
+from hst_jax.data import downloads, known, tables
+from hst_jax.data.files import image_ids, some, stem
+from hst_jax.data.layouts import list_folder
+from hst_jax.data.listing import Listing
+from hst_jax.data.store import local_cache
+from hst_jax.data.synthetic import synthetic_folder
+from hst_jax.data.tfds_source import list_tfds
+from hst_jax.errors import UserError
+
+# Subfolders of these names sort images by finding, not by patient.
+_FINDINGS = {"benign", "malignant", "normal", "abnormal", "healthy", "positive", "negative"}
+
+
+def list_pairs(settings: DataSettings) -> Listing:
+    listing = list_tfds(settings) if settings.tfds_name else _list_files(settings)
+    paths = [entry.image for entry in listing.entries]
+    for entry, name in zip(listing.entries, image_ids(paths), strict=True):
+        entry.id = name
+    listing.entries.sort(key=lambda entry: entry.id)
+    if not listing.entries:
+        return listing
+
+    lists = tables.find_split_lists(listing.lists)
+    if settings.source == "kvasir":
+        listing.notes.append(downloads.KVASIR_TERMS)
+        if "train" not in lists or len(lists) < 2:
+            lists = downloads.kvasir_lists(local_cache(settings))
+    elif settings.source == "synthetic":
+        listing.notes.append("The images are synthetic: scores say nothing about real data.")
+    is_own = settings.source == "folder"
+    source = known.recognise(listing) if is_own else settings.source
+    if is_own and source != "folder":
+        listing.remarks.append(f"Recognised the {source} data set, and used its known groups.")
+    known.apply_known(listing, source, settings)
+    in_folders = {entry.split for entry in listing.entries} - {""}
+    if lists and (len(in_folders) < 2 or lists.keys() - in_folders):
+        tables.apply_split_lists(listing, lists)
+    if settings.group_pattern:
+        _group_by_pattern(listing, settings.group_pattern)
+    elif not settings.use_groups:
+        for entry in listing.entries:
+            entry.group = None
+    elif not any(entry.group for entry in listing.entries):
+        _group_by_folder(listing)
+    return listing
+
+
+def _list_files(settings: DataSettings) -> Listing:
+    root = _root(settings)
+    if root.is_file():
+        return tables.read_manifest(root)
+    listing = list_folder(root, settings)
+    # A manifest in the folder knows groups and splits that the file names do not.
+    manifests = [
+        path
+        for path in listing.lists
+        if path.parent == root
+        and path.suffix.lower() in (".csv", ".tsv")
+        and not tables.find_split_lists([path])
+        and settings.source == "folder"
+        and tables.is_manifest(path)
+    ]
+    if len(manifests) > 1:
+        raise UserError(f"{some(manifests)} are all manifests. Give one of them as data.root.")
+    if not manifests:
+        return listing
+    listed = tables.read_manifest(manifests[0])
+    if listed.problems and listing.entries and not any(e.group for e in listed.entries):
+        listed.problems.append(f"To pair by file name instead, move {manifests[0].name} away.")
+    listed.lists = listing.lists
+    listed.remarks.append(f"Read the pairs from {manifests[0]}.")
+    left_out = {entry.image for entry in listing.entries} - {e.image for e in listed.entries}
+    if left_out:
+        names = some(sorted(path.name for path in left_out))
+        listed.remarks.append(f"Left out {len(left_out)} pairs that it does not list: {names}.")
+    return listed
+
+
+def _root(settings: DataSettings) -> Path:
+    if settings.source == "synthetic":
+        return synthetic_folder(settings)
+    if not settings.root and settings.source == "kvasir":
+        return downloads.kvasir_folder(local_cache(settings))
+    if not settings.root:
+        where = known.WHERE_TO_GET.get(settings.source)
+        first = f"Download {where}, unpack it, and pass" if where else "Pass"
+        raise UserError(f"data.root is not set. {first} --config.data.root=FOLDER.")
+    root = Path(os.path.abspath(os.path.expanduser(settings.root)))
+    if "://" in settings.root:
+        raise UserError(f"data.root is {settings.root}. Copy or mount it as a local folder first.")
+    if not root.exists():
+        raise UserError(f"{root} does not exist. data.root is a folder or a CSV manifest.")
+    if root.is_file() and root.suffix.lower() in (".zip", ".gz", ".tar", ".tgz", ".rar", ".7z"):
+        raise UserError(f"{root} is an archive. Unpack it, and give the folder.")
+    return root
+
+
+def _group_by_pattern(listing: Listing, pattern: str) -> None:
+    listing.group_kind = f"the pattern {pattern}"
+    top = os.path.commonpath([entry.image.parent for entry in listing.entries])
+    unmatched = []
+    for entry in listing.entries:
+        path = entry.image.relative_to(top).as_posix()
+        match = re.search(pattern, stem(entry.image)) or re.search(pattern, path)
+        entry.group = match and match[1 if match.re.groups else 0]
+        if not entry.group:
+            unmatched.append(entry.id)
+    if unmatched:
+        listing.problems.append(
+            f"data.group_pattern {pattern} does not match {some(unmatched)}. It is searched in "
+            r"each name: ^(patient\d+)_ puts patient7_01 and patient7_02 in one group."
+        )
+
+
+def _group_by_folder(listing: Listing) -> None:
+    """The group is the first folder in which the images differ."""
+    paths = [
+        [folder for folder in entry.folders if folder.casefold() not in _FINDINGS]
+        for entry in listing.entries
+    ]
+    depth = len(os.path.commonprefix(paths))  # type: ignore[arg-type]
+    for entry, folders in zip(listing.entries, paths, strict=True):
+        entry.group = folders[depth] if len(folders) > depth else None
+    listing.group_kind = "subfolder"

@@ -1,0 +1,149 @@
+"""Seeded splits that keep related images together, and the leak of any split."""
+
+import collections
+import hashlib
+from collections.abc import Iterable, Sequence
+
+from hst_jax.config.data import DataSettings
+from hst_jax.data.duplicates import components
+from hst_jax.data.files import some
+from hst_jax.data.listing import SPLITS, Entry, Listing
+from hst_jax.errors import UserError
+
+MIN_IMAGES = 6
+Unit = list[str]  # ids that must stay on one side
+Splits = dict[str, list[str]]
+
+
+def make_splits(
+    listing: Listing, copies: Sequence[Sequence[str]], settings: DataSettings
+) -> tuple[Splits, list[str]]:
+    """The ids of each split, and sentences that say how they were chosen.
+
+    `copies` are the sets of duplicates and near duplicates.
+    """
+    entries = listing.entries
+    related = [*copies, *groups_of(entries).values()]
+    given = {split: [entry.id for entry in entries if entry.split == split] for split in SPLITS}
+    pool = [entry.id for entry in entries if entry.split in ("", "train")]
+    test, validation = given["test"], given["validation"]
+    if settings.folds or not pool:
+        pool, test, validation = [entry.id for entry in entries], [], []
+    notes = []
+    how = f"{_by_what(listing)}, with seed {settings.split_seed}"
+    if test or validation:
+        notes.append(f"The split is kept as given by {listing.split_origin}.")
+        if not test and settings.test_share:
+            test, validation = validation, []
+            notes.append("Its validation images are the test set, and play no part in training.")
+        if not validation:
+            notes.append(f"Validation is carved from the training images {how}.")
+    else:
+        _require_enough(_units(pool, [] if settings.paper_split else related, 0), listing, settings)
+        units = _units(pool, [] if settings.paper_split else related, settings.split_seed)
+        if settings.folds:
+            test = _folds(units, settings.folds)[settings.fold]
+        elif settings.test_share:
+            test = _take(units, settings.test_share * len(pool), leave=2)
+        how = "by image, as in the papers (paper_split)" if settings.paper_split else how
+        what = f"Fold {settings.fold} of {settings.folds}, split" if settings.folds else "Split"
+        notes.append(f"{what} {how}.")
+    share = settings.validation_share * len(pool)
+    pool = sorted(set(pool) - set(test))
+    if not validation:
+        units = _units(pool, related, settings.split_seed + 1)
+        if len(units) < 2:
+            raise _too_few(units, 2, listing)
+        validation = _take(units, share, leave=1)
+    train = sorted(set(pool) - set(validation))
+    return {"train": train, "validation": sorted(validation), "test": sorted(test)}, notes
+
+
+def groups_of(entries: Iterable[Entry]) -> dict[str, list[str]]:
+    members = collections.defaultdict(list)
+    for entry in entries:
+        if entry.group is not None:
+            members[entry.group].append(entry.id)
+    return members
+
+
+def crossing(splits: Splits, related: Iterable[Sequence[str]]) -> Splits:
+    """The test and validation ids that have a relative among the images that shaped the model."""
+    split_of = {name: split for split, names in splits.items() for name in names}
+    leaked: dict[str, set[str]] = {"test": set(), "validation": set()}
+    for names in related:
+        sides = {split_of.get(name) for name in names}
+        for split, seen in (("test", {"train", "validation"}), ("validation", {"train"})):
+            if sides & seen:
+                leaked[split].update(name for name in names if split_of.get(name) == split)
+    return {split: sorted(names) for split, names in leaked.items()}
+
+
+def _by_what(listing: Listing) -> str:
+    alone = sum(entry.group is None for entry in listing.entries)
+    if alone == len(listing.entries):
+        return "by image (no patient or video is known; duplicates stay together)"
+    rest = f"; {alone} images have none and go by image" if alone else ""
+    return f"by {listing.group_kind} ({len(groups_of(listing.entries))} groups{rest})"
+
+
+def _units(ids: Sequence[str], related: Iterable[Sequence[str]], seed: int) -> list[Unit]:
+    """The ids in sets of relatives, shuffled by their names so that file order cannot matter."""
+    places = {name: place for place, name in enumerate(ids)}
+    links = []
+    for names in related:
+        present = [places[name] for name in names if name in places]
+        links += [(present[0], place) for place in present[1:]]
+    units = [sorted(ids[place] for place in unit) for unit in components(len(ids), links)]
+
+    def rank(unit: Unit) -> bytes:
+        return hashlib.sha256(f"{seed}/{unit[0]}".encode(errors="surrogateescape")).digest()
+
+    return sorted(units, key=rank)
+
+
+def _take(units: list[Unit], target: float, leave: int) -> list[str]:
+    """Whole units that add up to about `target` images: at least one, and never the last few."""
+    taken: list[str] = []
+    spare = len(units) - leave
+    for unit in units:
+        if spare and len(taken) + len(unit) / 2 <= target:
+            taken += unit
+            spare -= 1
+    return taken or min(units, key=len)
+
+
+def _folds(units: list[Unit], count: int) -> list[list[str]]:
+    folds: list[list[str]] = [[] for _ in range(count)]
+    for unit in sorted(units, key=len, reverse=True):
+        min(folds, key=len).extend(unit)
+    return folds
+
+
+def _require_enough(units: list[Unit], listing: Listing, settings: DataSettings) -> None:
+    images = sum(map(len, units))
+    if images < MIN_IMAGES:
+        raise UserError(
+            f"{images} images are too few to split into training, validation and test sets. "
+            f"At least {MIN_IMAGES} are needed, and a score worth reporting needs dozens."
+        )
+    needed = max(3 if settings.test_share else 2, settings.folds, 4 if settings.folds == 2 else 0)
+    if len(units) < needed:
+        raise _too_few(units, needed, listing)
+
+
+def _too_few(units: list[Unit], needed: int, listing: Listing) -> UserError:
+    groups = sorted(groups_of(listing.entries))
+    if groups:
+        cause = f"by {listing.group_kind} ({some(groups, 4)}) and by duplicates"
+        remedy = (
+            "If those do not name patients or videos, set data.group_pattern, or "
+            "data.use_groups=False to split by image."
+        )
+    else:
+        cause = "by duplicates and near duplicates"
+        remedy = "If they are unrelated, set data.duplicate_threshold=1 to join exact copies only."
+    return UserError(
+        f"The {sum(map(len, units))} images to split form only {len(units)} group(s), {cause}, and "
+        f"a split without leakage needs {needed}. Add images of other patients or videos.\n{remedy}"
+    )
