@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hst_jax.evaluation.runs import evaluate as evaluate
     from hst_jax.inference.export import export as export
     from hst_jax.inference.segmenter import load as load
-    from hst_jax.training.loop import train as train
+    from hst_jax.training.run import train as train
 
 # Imported on first use, so that `hst-jax --help` and `read_image` do not wait for JAX.
 _HOMES = {
@@ -22,7 +22,7 @@ _HOMES = {
     "load": "inference.segmenter",
     "read_image": "data.images",
     "read_mask": "data.masks",
-    "train": "training.loop",
+    "train": "training.run",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,24 @@
+"""`hst-jax train`."""
+
+import argparse
+
+import hst_jax
+from hst_jax import hosts
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="NAME_OR_FILE[:PRESET,...]",
+        help="such as kvasir:mt_unet,cpu or configs/demo.py",
+    )
+    parser.add_argument("--workdir", help="the run's folder (default runs/<config and presets>)")
+    parser.epilog = "Set any key of the config with --config.KEY=VALUE."
+    parser.set_defaults(overrides=[])
+    hosts.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    hosts.start(args)
+    hst_jax.train(hst_jax.get_config(args.config, args.overrides), args.workdir)

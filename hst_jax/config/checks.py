@@ -1,0 +1,74 @@
+"""Checks of a config's values, made before any data is read or anything compiled."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from hst_jax.config.overrides import flatten
+from hst_jax.errors import UserError
+
+_CHOICES = {
+    "compute.precision": ("auto", "float32", "bfloat16"),
+    "compute.sharding": ("data", "fsdp"),
+    "compute.remat": ("auto", "on", "off"),
+    "model.norm": ("group", "batch"),
+    "train.loss": ("structure", "dice_ce"),
+}
+_POSITIVE = (
+    "checkpoint.every_steps",
+    "checkpoint.keep",
+    "log.every_steps",
+    "model.width",
+    "model.window",
+    "train.batch_size",
+    "train.clip_norm",
+    "train.learning_rate",
+    "train.validations",
+)
+_BELOW = {
+    "augment.brightness": 1,
+    "augment.contrast": 1,
+    "augment.shift": 1,
+    "model.dropout": 1,
+    "seed": 2**32,
+    "train.warmup": 1,
+}
+
+
+def check_config(config: ConfigDict) -> None:
+    """Raise one error that names every wrong value. The data and the model check their own keys."""
+    values = flatten(config.to_dict())
+    problems = [
+        f"{key} {problem}, not {value!r}."
+        for key, value in values.items()
+        if not key.startswith("data.")
+        for problem in _problems_with(key, value)
+    ]
+    if not (config.train.steps or config.train.epochs):
+        problems.append("One of train.steps and train.epochs must be above 0.")
+    if values.get("model.norm") == "batch" and config.compute.micro_batches > 1:
+        problems.append(
+            "model.norm=batch takes its statistics from the whole batch, so it cannot accumulate. "
+            "Use compute.micro_batches=1 or model.norm=group."
+        )
+    if problems:
+        raise UserError("\n".join(problems))
+
+
+def _problems_with(key: str, value: Any) -> Iterator[str]:
+    if value is None:
+        yield "needs a value"
+    elif key in _CHOICES and value not in _CHOICES[key]:
+        yield f"must be one of {', '.join(_CHOICES[key])}"
+    elif key.startswith("model.") and isinstance(value, tuple):
+        if not all(isinstance(item, int) and item >= 0 for item in value):
+            yield "must be a list of whole numbers"
+    elif isinstance(value, int | float):
+        if key in _POSITIVE and not 0 < value < math.inf:
+            yield "must be above 0"
+        elif not 0 <= value < math.inf:
+            yield "must be 0 or more"
+        elif value >= _BELOW.get(key, math.inf):
+            yield f"must be below {_BELOW[key]}"

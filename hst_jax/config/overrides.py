@@ -1,0 +1,95 @@
+"""Setting keys by dotted name, from presets and from `--config.KEY=VALUE`."""
+
+import ast
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from hst_jax.config.data import DataSettings
+from hst_jax.errors import UserError, unknown_name
+
+_PREFIX = "--config."
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested config as one mapping from dotted keys."""
+    flat = {}
+    for key, value in values.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def apply_changes(config: ConfigDict, changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        _current_value(config, key)
+        section, _, name = key.rpartition(".")
+        (config[section] if section else config)[name] = value
+
+
+def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
+    """Apply `--config.KEY=VALUE` or `--config.KEY VALUE`, reading each value as its key's type."""
+    texts = _split_arguments(arguments)
+    for key, text in texts.items():
+        apply_changes(config, {key: _parse(key, text, _current_value(config, key))})
+    # A preset's step count would otherwise silently win over the epochs that the user typed.
+    if "train.epochs" in texts and "train.steps" not in texts:
+        config.train.steps = 0
+
+
+def data_settings(overrides: Sequence[str], **fixed: Any) -> DataSettings:
+    """The `data.*` keys alone, for commands that need no model."""
+    config = ConfigDict({"data": dataclasses.asdict(DataSettings()) | fixed})
+    apply_overrides(config, overrides)
+    return DataSettings(**config.data.to_dict())
+
+
+def _split_arguments(arguments: Sequence[str]) -> dict[str, str]:
+    texts = {}
+    remaining = list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
+        if not argument.startswith(_PREFIX):
+            raise UserError(f"Unknown argument '{argument}'. Set keys as --config.KEY=VALUE.")
+        key, equals, text = argument.removeprefix(_PREFIX).partition("=")
+        if not equals:
+            if not remaining or remaining[0].startswith("--"):
+                raise UserError(f"{argument} needs a value: {argument}=VALUE.")
+            text = remaining.pop(0)
+        texts[key] = text
+    return texts
+
+
+def _current_value(config: ConfigDict, key: str) -> Any:
+    values = flatten(config.to_dict())
+    if key not in values:
+        section = key.partition(".")[0] + "."
+        raise unknown_name("key", key, [k for k in values if k.startswith(section)] or values)
+    return values[key]
+
+
+def _parse(key: str, text: str, current: Any) -> Any:
+    if isinstance(current, tuple):
+        return _parse_list(text)
+    try:
+        return _TRUTH[text.lower()] if isinstance(current, bool) else type(current)(text)
+    except (KeyError, ValueError):
+        kind = {bool: "true or false", int: "a whole number", float: "a number"}[type(current)]
+        raise UserError(f"{key} must be {kind}, not '{text}'.") from None
+
+
+def _parse_list(text: str) -> tuple[Any, ...]:
+    whole = _literal(text)
+    if isinstance(whole, list | tuple):
+        return tuple(tuple(item) if isinstance(item, list) else item for item in whole)
+    return tuple(_literal(item.strip()) for item in text.strip("()[]").split(",") if item.strip())
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text

@@ -1,0 +1,95 @@
+"""Presets: named changes to a config, by dotted key."""
+
+from typing import Any
+
+Changes = dict[str, Any]
+
+SWIN_TINY = "microsoft/swin-tiny-patch4-window7-224"
+
+_HST_MRF = {
+    "name": "hst_mrf",
+    "pretrained": "",
+    "width": 96,
+    "dilations": (1, 2),
+    "depths": (2, 2, 2),
+    "heads": (4, 4, 4),
+    "window": 8,
+    "attention_width": 96,
+    "dropout": 0.5,
+    "norm": "group",
+    "swin_stem": False,
+    "adaptive_embedding": True,
+    "heterogeneous": True,
+    "bilinear_pooling": True,
+    "channel_attention": "soft",
+}
+_HST_MRF_IMAGENET = _HST_MRF | {
+    "pretrained": SWIN_TINY,
+    "width": 24,
+    "depths": (2, 2, 6),
+    "heads": (3, 6, 12),
+    "window": 7,
+    "attention_width": 0,
+    "swin_stem": True,
+}
+_MT_UNET = {
+    "name": "mt_unet",
+    "pretrained": SWIN_TINY,
+    "width": 96,
+    "depths": (2, 2, 2, 2),
+    "decoder_depths": (2, 2, 2),
+    "heads": (3, 6, 12, 24),
+    "window": 7,
+    "deformable_encoder": (0, 1, 2, 3),
+    "deformable_decoder": (0, 1, 2),
+    "offset_groups": (1, 2, 3, 6),
+    "offset_kernels": (9, 7, 5, 3),
+    "offset_strides": (8, 4, 2, 1),
+    "bias_table_size": 31,
+    "skips": "neighbours",
+    "final_width": 96,
+}
+_NOT_DEFORMABLE = {"deformable_encoder": (), "deformable_decoder": ()}
+_FINE_TUNING = {"train.learning_rate": 5e-4, "train.pretrained_rate": 0.2}
+_SECOND_PAPER = _FINE_TUNING | {"train.epochs": 300, "train.loss": "dice_ce"}
+
+MODELS: dict[str, Changes] = {
+    "hst_mrf": {"model": _HST_MRF},
+    "hst_mrf_imagenet": {"model": _HST_MRF_IMAGENET} | _FINE_TUNING,
+    "mt_unet": {"model": _MT_UNET} | _SECOND_PAPER,
+    "swin_unet": {"model": _MT_UNET | _NOT_DEFORMABLE | {"skips": "same"}} | _SECOND_PAPER,
+    "unet": {
+        "model": {"name": "unet", "pretrained": "", "width": 64, "levels": 5, "norm": "group"},
+        "train.learning_rate": 3e-4,
+    },
+    "best": {
+        "model": _MT_UNET
+        | _NOT_DEFORMABLE
+        | {"depths": (2, 2, 6, 2), "decoder_depths": (0, 0, 0), "final_width": 16},
+    }
+    | _FINE_TUNING,
+}
+
+_HST_MRF_ABLATIONS: dict[str, Changes] = {
+    "no_ape": {"model.adaptive_embedding": False},
+    "no_hst": {"model.heterogeneous": False},
+    "no_mbp": {"model.bilinear_pooling": False},
+    "no_sca": {"model.channel_attention": "none"},
+    "max_avg_ca": {"model.channel_attention": "max_avg"},
+    "one_rf": {"model.dilations": (1,)},
+}
+_MT_UNET_ABLATIONS: dict[str, Changes] = {
+    "deformable_encoder": {"model.deformable_decoder": ()},
+    "deformable_decoder": {"model.deformable_encoder": ()},
+    "no_deformable": {"model.deformable_encoder": (), "model.deformable_decoder": ()},
+    "same_scale_skips": {"model.skips": "same"},
+    "no_skips": {"model.skips": "none"},
+}
+ABLATIONS = _HST_MRF_ABLATIONS | _MT_UNET_ABLATIONS
+ABLATIONS_OF = {
+    "hst_mrf": tuple(_HST_MRF_ABLATIONS),
+    "hst_mrf_imagenet": tuple(_HST_MRF_ABLATIONS),
+    "mt_unet": tuple(_MT_UNET_ABLATIONS),
+}
+
+SPLITS: dict[str, Changes] = {"paper_split": {"data.paper_split": True}}

@@ -1,0 +1,121 @@
+"""Size presets: what each model becomes on a given budget. Each fixes a step count."""
+
+import math
+
+from ml_collections import ConfigDict
+
+from hst_jax.config.presets import Changes
+
+SIZES = ("tiny", "cpu", "gpu", "pod")
+# The keys that `pod` scales.
+POD_KEYS = ("pod_devices", "batch_size", "learning_rate", "epochs")
+
+_TINY = {
+    "model.pretrained": "",
+    "data.size": 32,
+    "data.synthetic_count": 24,
+    "train.steps": 4,
+    "train.batch_size": 8,
+    "train.learning_rate": 2e-3,
+    "train.validations": 1,
+}
+_TINY_HST_MRF = {
+    "model.width": 4,
+    "model.depths": (2, 1, 1),
+    "model.heads": (2, 2, 2),
+    "model.window": 4,
+    "model.attention_width": 0,
+}
+_TINY_MT_UNET = {
+    "model.width": 8,
+    "model.depths": (2, 1, 1, 1),
+    "model.decoder_depths": (1, 0, 0),
+    "model.heads": (1, 2, 2, 2),
+    "model.window": 4,
+    "model.offset_groups": (1, 2, 1, 2),
+    "model.offset_kernels": (3, 3, 3, 3),
+    "model.offset_strides": (4, 2, 1, 1),
+    "model.bias_table_size": 7,
+    "model.final_width": 8,
+}
+_CPU = {"train.batch_size": 8, "train.learning_rate": 1e-3, "train.validations": 4}
+_CPU_MT_UNET = {"data.size": 128, "train.steps": 700, "model.final_width": 16}
+_GPU = {"data.size": 352, "train.batch_size": 16, "train.validations": 20}
+_DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400}
+
+_COMMON: dict[str, Changes] = {"tiny": _TINY, "cpu": _CPU, "gpu": _GPU}
+_BY_MODEL: dict[str, dict[str, Changes]] = {
+    "tiny": {
+        "hst_mrf": _TINY_HST_MRF,
+        "hst_mrf_imagenet": _TINY_HST_MRF,
+        "mt_unet": _TINY_MT_UNET,
+        "swin_unet": _TINY_MT_UNET,
+        "best": _TINY_MT_UNET,
+        "unet": {"model.width": 4, "model.levels": 3},
+    },
+    "cpu": {
+        "hst_mrf": {
+            "model.width": 8,
+            "model.attention_width": 0,
+            "model.window": 6,
+            "data.size": 96,
+            "train.steps": 3000,
+            "train.learning_rate": 2e-3,
+        },
+        "hst_mrf_imagenet": {"data.size": 112, "train.steps": 500},
+        "mt_unet": _CPU_MT_UNET,
+        "swin_unet": _CPU_MT_UNET,
+        "best": {"data.size": 224, "train.steps": 600},
+        "unet": {
+            "model.width": 12,
+            "data.size": 96,
+            "train.steps": 3000,
+            "train.learning_rate": 2e-3,
+        },
+    },
+    "gpu": {
+        "hst_mrf": {
+            "model.width": 24,
+            "data.size": 256,
+            "train.steps": 4000,
+            "train.learning_rate": 1e-3,
+        },
+        "hst_mrf_imagenet": {"data.size": 224, "train.steps": 3000},
+        "mt_unet": {"train.steps": 3000},
+        "swin_unet": {"train.steps": 3000},
+        "best": {"train.steps": 4000},
+        "unet": {"model.width": 32, "train.steps": 3000, "train.learning_rate": 1e-3},
+    },
+}
+
+
+def size_changes(size: str, model: str, config: ConfigDict) -> Changes:
+    if size == "pod":
+        import jax  # here, so that reading a config does not start JAX unless it must
+
+        return pod_changes(config, jax.device_count())
+    if size == "demo":
+        return size_changes("cpu", model, config) | _DEMO
+    return _COMMON[size] | _BY_MODEL[size][model]
+
+
+def pod_changes(config: ConfigDict, devices: int) -> Changes:
+    """At least two images a device. A batch k times larger gets sqrt(k) times the rate and epochs.
+
+    The step count then falls by sqrt(k), and rate times steps stays as it was.
+    """
+    train = config.train
+    batch_size = devices * max(2, math.ceil(train.batch_size / devices))
+    growth = math.sqrt(batch_size / train.batch_size)
+    return {
+        "train.pod_devices": devices,
+        "train.batch_size": batch_size,
+        "train.learning_rate": train.learning_rate * growth,
+        "train.epochs": round(train.epochs * growth),
+    }
+
+
+def size_for_hardware() -> str:
+    import jax
+
+    return "cpu" if jax.default_backend() == "cpu" else "gpu"

@@ -1,0 +1,46 @@
+"""Training batches, through Grain.
+
+An example depends only on the seed, the step and its slot in the global batch. So a run resumes
+at any step without replaying, and any number of hosts see the same batches.
+"""
+
+from collections.abc import Generator
+from typing import Any
+
+import grain
+import numpy as np
+
+from hst_jax.data.augment import Augmentation
+
+
+def training_batches(
+    source: Any,
+    augmentation: Augmentation,
+    seed: int,
+    batch_size: int,
+    steps: range,
+    slots: range,
+    threads: int = 4,
+) -> Generator[dict[str, np.ndarray], None, None]:
+    """This host's `slots` of the batch of each step, as {"image": ..., "mask": ...}."""
+    stream = grain.MapDataset.source(source).shuffle(seed).repeat()
+
+    def example(position: int) -> tuple[np.ndarray, np.ndarray]:
+        record = stream[position]
+        assert record is not None  # Grain gives None for filtered records only
+        rng = np.random.default_rng([seed, position])
+        return augmentation(record["image"], record["mask"], rng)
+
+    def batch(step: int) -> dict[str, np.ndarray]:
+        images, masks = zip(*(example(step * batch_size + slot) for slot in slots), strict=True)
+        return {"image": np.stack(images), "mask": np.stack(masks)}
+
+    # Threads suffice, as OpenCV releases the GIL; worker processes would be heavy for Colab.
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
+    batches = iter(
+        grain.MapDataset.range(steps.start, steps.stop).map(batch).to_iter_dataset(options)
+    )
+    try:
+        yield from batches
+    finally:
+        batches.close()

@@ -1,0 +1,1 @@
+"""The models, their registry and their pretrained weights."""

@@ -1,0 +1,18 @@
+"""The one attention function, behind windowed, heterogeneous and deformable attention."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def attend(
+    query: Float[Array, "*b heads q d"],
+    key: Float[Array, "*b heads k d"],
+    value: Float[Array, "*b heads k d"],
+    bias: Float[Array, "*#b heads q k"],
+) -> tuple[Float[Array, "*b heads q d"], Float[Array, "*b heads q k"]]:
+    """softmax(Q Kᵀ / sqrt(d) + bias) V, and the float32 weights."""
+    query = query * query.shape[-1] ** -0.5
+    scores = jnp.einsum("...qd,...kd->...qk", query, key, preferred_element_type=jnp.float32)
+    weights = jax.nn.softmax(scores + bias)
+    return jnp.einsum("...qk,...kd->...qd", weights.astype(value.dtype), value), weights

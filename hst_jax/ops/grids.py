@@ -1,0 +1,37 @@
+"""Changes of a feature map's height and width."""
+
+import einops
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def pad_to_multiple(x: Float[Array, "b h w c"], rows: int, columns: int) -> Float[Array, "b H W c"]:
+    """Add zeros below and to the right."""
+    _, height, width, _ = x.shape
+    return jnp.pad(x, ((0, 0), (0, -height % rows), (0, -width % columns), (0, 0)))
+
+
+def fold_patches(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h/side w/side C"]:
+    """Move each patch into the channels, column by column as Swin's patch merging does."""
+    x = pad_to_multiple(x, side, side)
+    return einops.rearrange(x, "b (h y) (w x) c -> b h w (x y c)", y=side, x=side)
+
+
+def unfold_patches(x: Float[Array, "b h w C"], side: int) -> Float[Array, "b h*side w*side c"]:
+    """Spread the channels over a patch, row by row."""
+    return einops.rearrange(x, "b h w (y x c) -> b (h y) (w x) c", y=side, x=side)
+
+
+def upsample(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b h*factor w*factor c"]:
+    """Bilinear, with half-pixel centres."""
+    batch, height, width, channels = x.shape
+    shape = (batch, height * factor, width * factor, channels)
+    return jax.image.resize(x, shape, "bilinear", antialias=False)
+
+
+def box_mean(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h w c"]:
+    """The mean over a square around each pixel, with zeros outside the map."""
+    for window in ((1, side, 1, 1), (1, 1, side, 1)):
+        x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, (1, 1, 1, 1), "SAME")
+    return x / side**2

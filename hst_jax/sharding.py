@@ -1,0 +1,78 @@
+"""Where arrays lie and how they are computed: the mesh, shardings, precision, compilation."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
+
+from hst_jax.cache import cache_folder
+
+AXIS = "devices"
+# Smaller arrays cost more to gather than their copies cost to keep.
+_SMALLEST_SHARDED = 2**12
+
+
+def mesh_of(devices: Sequence[jax.Device]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def global_mesh() -> Mesh:
+    """All hosts' devices. Each host's are adjacent, so its share of a batch is one slice."""
+    return mesh_of(sorted(jax.devices(), key=lambda device: device.process_index))
+
+
+def local_mesh() -> Mesh:
+    return mesh_of(jax.local_devices())
+
+
+def batch_sharding(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(AXIS))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def state_shardings(shapes: PyTree, mesh: Mesh, strategy: str) -> PyTree:
+    """A copy on each device ("data"), or each large array cut along its longest axis ("fsdp")."""
+
+    def place(array: jax.ShapeDtypeStruct) -> NamedSharding:
+        axes = [axis for axis, length in enumerate(array.shape) if length % mesh.size == 0]
+        if strategy == "data" or array.size < _SMALLEST_SHARDED or not axes:
+            return replicated(mesh)
+        longest = max(axes, key=lambda axis: array.shape[axis])
+        return NamedSharding(mesh, PartitionSpec(*[None] * longest, AXIS))
+
+    return jax.tree.map(place, shapes)
+
+
+def compute_dtype(precision: str = "auto") -> DTypeLike:
+    """ "auto" is bfloat16 on TPUs and on NVIDIA GPUs from Ampere on, and float32 elsewhere."""
+    if precision != "auto":
+        return jnp.dtype(precision)
+    device = jax.local_devices()[0]
+    capability = str(getattr(device, "compute_capability", "")).split(".")[0]
+    native = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
+    return jnp.dtype(jnp.bfloat16 if native else jnp.float32)
+
+
+def enable_compilation_cache() -> None:
+    """Keep compiled programs between runs, in the user's cache unless JAX has a folder already."""
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+
+
+def host_slots(batch_size: int) -> range:
+    """The slots of a global batch that lie on this host."""
+    share = batch_size // jax.process_count()
+    return range(jax.process_index() * share, (jax.process_index() + 1) * share)
+
+
+def host_rows(batch: jax.Array) -> np.ndarray:
+    """This host's slots of a sharded batch."""
+    shards = sorted(batch.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+    return np.concatenate([shard.data for shard in shards])

@@ -1,0 +1,78 @@
+"""A new run's first state: random, with Swin's weights, or from an earlier run."""
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from hst_jax import hosts
+from hst_jax.console import say
+from hst_jax.errors import UserError
+from hst_jax.models.pretrained import ParamPath, load_pretrained
+from hst_jax.models.registry import initial_variables
+from hst_jax.training.state import TrainState, new_state
+from hst_jax.training.step import Trainer
+from hst_jax.weights import load_weights
+
+Arrays = dict[ParamPath, np.ndarray]
+
+
+def starting_arrays(trainer: Trainer) -> Arrays:
+    """The variables that do not start at random."""
+    config = trainer.config
+    with hosts.leader_first():
+        if config.init_from:
+            return _from_run(trainer)
+        return _from_swin(trainer) if config.model.pretrained else {}
+
+
+def first_state(trainer: Trainer, given: Arrays) -> TrainState:
+    """Created straight into its sharding, so that no device holds all of an FSDP state."""
+
+    def create(seed: np.uint32, given: Arrays) -> TrainState:
+        variables = initial_variables(trainer.model, jax.random.key(seed))
+        variables = traverse_util.unflatten_dict(traverse_util.flatten_dict(variables) | given)
+        return new_state(variables, trainer.optimizer)
+
+    places = traverse_util.flatten_dict(trainer.shardings.variables)
+    placed = {
+        path: jax.make_array_from_callback(array.shape, places[path], array.__getitem__)
+        for path, array in given.items()
+    }
+    # It runs once, so optimising hundreds of random draws would cost more than it saves.
+    unoptimised = {"xla_backend_optimization_level": 0}
+    return jax.jit(create, out_shardings=trainer.shardings, compiler_options=unoptimised)(
+        np.uint32(trainer.config.seed), placed
+    )
+
+
+def _from_swin(trainer: Trainer) -> Arrays:
+    source = trainer.config.model.pretrained
+    loaded = load_pretrained(trainer.model, trainer.abstract_state.params, source)
+    say(f"Loaded {loaded.used} tensors of {source} into {len(loaded.arrays)} parameters.")
+    if loaded.unused_blocks:
+        say(f"Its blocks that the model has no place for: {', '.join(loaded.unused_blocks)}.")
+    return {("params", *path): array for path, array in loaded.arrays.items()}
+
+
+def _from_run(trainer: Trainer) -> Arrays:
+    source = trainer.config.init_from
+    stored = load_weights(source)
+    theirs = traverse_util.flatten_dict(stored.variables)
+    ours = traverse_util.flatten_dict(trainer.abstract_state.variables)
+    fitting = {path for path in ours if path in theirs and theirs[path].shape == ours[path].shape}
+    heads = {path for path in ours if path[1].startswith("head")}
+
+    if misfits := sorted((ours.keys() | theirs.keys()) - fitting - heads):
+        differences = [
+            f"model.{key} is {stored.model[key]!r} there and {value!r} here"
+            for key, value in trainer.config.model.items()
+            if key in stored.model and not np.array_equal(stored.model[key], value)
+        ]
+        raise UserError(
+            f"init_from={source} holds another model: {len(misfits)} arrays do not fit, such as "
+            f"{'/'.join(misfits[0])}.\n{'; '.join(differences)}.\n"
+            "Use the model and size presets that it was trained with."
+        )
+    fresh = "" if heads <= fitting else " The class count differs, so the heads start at random."
+    say(f"Loaded {len(fitting)} tensors of {source}.{fresh}")
+    return {path: theirs[path] for path in fitting}

@@ -1,0 +1,87 @@
+"""Scoring the validation images as `eval.py` would, and keeping the best weights."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jax.experimental import multihost_utils
+
+from hst_jax import hosts, sharding
+from hst_jax.console import say
+from hst_jax.data.masks import ClassMap
+from hst_jax.errors import UserError
+from hst_jax.evaluation.overlap import mean_dice
+from hst_jax.inference.masks import labels_from_logits
+from hst_jax.training.state import TrainState
+from hst_jax.training.step import Trainer
+from hst_jax.weights import FILE_NAME, StoredWeights, load_weights, save_weights
+
+
+class Validator:
+    def __init__(
+        self, trainer: Trainer, source: Any, classes: ClassMap, folder: epath.Path
+    ) -> None:
+        self._trainer = trainer
+        self._source = source
+        self._classes = classes
+        self._path = folder / FILE_NAME
+        self._sharding = sharding.batch_sharding(trainer.mesh)
+        self._forward = jax.jit(self._logits, out_shardings=self._sharding)
+        # The file is the record of the best score: it may be newer than the last checkpoint.
+        self.best = hosts.gather(self._stored_score() if hosts.is_leader() else None)[0]
+
+    def validate(self, step: int, state: TrainState) -> float:
+        dice = self._mean_dice(state)
+        if self.best is None or dice >= self.best:
+            self.best = dice
+            self._save(step, state, dice)
+        return dice
+
+    def _logits(self, variables: Any, images: jax.Array) -> jax.Array:
+        variables = jax.lax.with_sharding_constraint(
+            variables, sharding.replicated(self._trainer.mesh)
+        )
+        return self._trainer.model.apply(variables, images).main  # type: ignore[union-attr]
+
+    def _mean_dice(self, state: TrainState) -> float:
+        count = len(self._source)
+        batch_size = self._trainer.config.train.batch_size // self._trainer.micro_batches
+        scores = []
+        for start in range(0, count, batch_size):
+            # The last batch is filled with repeats, which are not scored.
+            indices = [start + slot for slot in sharding.host_slots(batch_size)]
+            records = [self._source[min(index, count - 1)] for index in indices]
+            images = np.stack([record["image"] for record in records])
+            images = jax.make_array_from_process_local_data(self._sharding, images)
+            logits = sharding.host_rows(self._forward(state.variables, images))
+            for index, record, image_logits in zip(indices, records, logits, strict=True):
+                if index < count:
+                    labels = labels_from_logits(image_logits, record["mask"].shape)
+                    scores.append(mean_dice(labels, record["mask"], self._classes.count))
+        return math.fsum(score for share in hosts.gather(scores) for score in share) / count
+
+    def _save(self, step: int, state: TrainState, dice: float) -> None:
+        config = self._trainer.config
+        stored = StoredWeights(
+            variables=multihost_utils.process_allgather(state.variables, tiled=True),
+            model=config.model.to_dict(),
+            classes=self._classes.to_json(),
+            size=config.data.size,
+            window=tuple(config.data.window),
+            step=step,
+            validation_dice=dice,
+        )
+        with hosts.together():
+            if hosts.is_leader():
+                save_weights(self._path, stored)
+
+    def _stored_score(self) -> float | None:
+        if not self._path.exists():
+            return None
+        try:
+            return load_weights(self._path).validation_dice
+        except UserError as error:
+            say(f"{error} The next validation replaces it.")
+            return None
