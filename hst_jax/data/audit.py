@@ -9,7 +9,7 @@ import numpy as np
 from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data import duplicates
-from hst_jax.data.class_inference import choose_classes
+from hst_jax.data.class_inference import choose_classes, is_binary
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.files import some
 from hst_jax.data.listing import Entry, Listing
@@ -19,9 +19,6 @@ from hst_jax.data.parallel import in_parallel
 from hst_jax.data.store import key_of, local_cache, recall, remember
 from hst_jax.data.survey import Facts, origin, survey
 from hst_jax.errors import UserError
-
-# Their masks are known to be binary with blurred edges, even in a subset too small to tell.
-_BINARY_SOURCES = ("kvasir", "clinicdb", "polyp_cross", "isic2018", "chest_xray")
 
 
 @dataclasses.dataclass
@@ -69,6 +66,12 @@ def audit(listing: Listing, settings: DataSettings, classes: ClassMap | None = N
         listing.problems.append(str(error))
     else:
         _count_pixels(found, found.classes, is_training=classes is None)
+        is_assumed = classes and classes.rule == "binary" and not classes.ignore
+        if is_assumed and not (settings.classes or listing.is_binary or is_binary(summaries)):
+            listing.problems.append(
+                f"The model has one foreground class, but the masks under {settings.root} seem to "
+                "hold several. Save them with one value for the foreground."
+            )
     _find_duplicates(found, settings)
     if settings.window and (count := sum(fact.is_8_bit for fact in facts.values())):
         listing.remarks.append(f"data.window does not apply to the {count} 8-bit images.")
@@ -80,7 +83,7 @@ def _with_known_classes(settings: DataSettings, found: Audit) -> DataSettings:
     changes: dict[str, Any] = {}
     if settings.classes:
         return settings
-    if settings.source in _BINARY_SOURCES:
+    if found.listing.is_binary:
         changes["classes"] = ("binary",)
     elif len(set(labels.values())) == len(labels) > 1:
         if "ignore" in labels:
@@ -154,7 +157,10 @@ def _count_pixels(found: Audit, classes: ClassMap, is_training: bool) -> None:
         indices = dict(zip(summary.values, summary.indices, strict=False))
         try:
             # The survey's counts serve, unless it takes a pixel's neighbours to settle its class.
-            if classes.rule != "values" or set(summary.values) <= classes.codes:
+            is_named = classes.codes >= set(summary.values) or (
+                bool(indices) and classes.codes >= set(summary.indices)
+            )
+            if classes.rule != "values" or is_named:
                 row = MaskPixels(values[None], values, counts, indices, summary.lossy)
                 pixels = np.bincount(classes.labels(row, entry.mask)[0], counts, 256)
             else:

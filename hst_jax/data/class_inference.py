@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
+from jaxtyping import Float
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.class_map import ClassMap
@@ -35,7 +36,7 @@ def choose_classes(masks: Mapping[str, MaskSummary], settings: DataSettings) -> 
         classes = dataclasses.replace(ClassMap.binary(), rule=settings.mask_rule)
     elif settings.classes:
         classes = _listed([code_of(value) for value in settings.classes], {})
-    elif _is_binary(masks):
+    elif is_binary(masks):
         classes = ClassMap.binary()
     else:
         classes = _listed(_class_codes(masks, palette), palette)
@@ -85,11 +86,16 @@ def _listed(codes: list[int], palette: dict[int, int]) -> ClassMap:
     )
 
 
-def _is_binary(masks: Mapping[str, MaskSummary]) -> bool:
+def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
     """Whether every file is one foreground on black, and it is the same one in all."""
+    # One or two thin shades may be an outline drawn as a class, unless other files are blurred.
+    has_blur = any(
+        len(mask.values) > 4 and not _looks_indexed(mask) and _is_one_shape(mask)
+        for mask in masks.values()
+    )
     foregrounds = set()
     for mask in masks.values():
-        found = _foregrounds(mask)
+        found = _foregrounds(mask, has_blur)
         if len(found) > 1:
             return False
         foregrounds |= found
@@ -102,30 +108,48 @@ def _is_binary(masks: Mapping[str, MaskSummary]) -> bool:
     return not foregrounds or np.ptp(channels(list(foregrounds)), axis=0).max() <= NOISE
 
 
-def _foregrounds(mask: MaskSummary) -> set[int]:
+def _foregrounds(mask: MaskSummary, has_blur: bool) -> set[int]:
     """The values besides black that may be classes, leaving out what is surely blur or noise."""
-    values = np.array([value for value in mask.values if value != 0], np.int64)
-    if not len(values):
-        return set()
     if mask.lossy:
         return {code for code in mask.solid if channels(code).max() > NOISE}
-    peak = int(values[brightness(values).argmax()])
-    if len(values) == 1 or peak <= MAX_INDEX or _has_void_label(mask.values):
-        return set(values.tolist())
-    colours, full = channels(values), channels(peak)
-    shares = colours @ full / (full @ full)
-    is_shade = np.abs(colours - shares[:, None] * full).max(axis=1) <= NOISE
-    is_between = np.minimum(shares, 1 - shares) > NOISE / 255
-    if not is_shade.all() or np.isin(values[is_between], mask.solid).any():
-        return set(values.tolist())
-    # One or two thin shades may as well be an outline that was drawn as a class.
-    return {peak} if len(values) > 3 or not is_between.any() else set(values.tolist())
+    values = set(mask.values) - {0}
+    if len(values) < 2 or not _is_one_shape(mask):
+        return values
+    peak, shares = _shares(mask)
+    is_noise = np.minimum(shares, 1 - shares).max() <= NOISE / 255
+    if not has_blur and (_looks_indexed(mask) or not is_noise):
+        return values
+    # A blurred speck never reaches the foreground's level, so it says nothing about that.
+    return {peak} if peak in mask.solid else set()
+
+
+def _shares(mask: MaskSummary) -> tuple[int, Float[np.ndarray, " values"]]:
+    """The brightest value, and how much of it each value is."""
+    peak = mask.values[int(brightness(mask.values).argmax())]
+    full = channels(peak)
+    return peak, channels(mask.values) @ full / max(full @ full, 1)
+
+
+def _is_one_shape(mask: MaskSummary) -> bool:
+    """Whether all values are shades of the brightest, and the darker ones fill no region."""
+    peak, shares = _shares(mask)
+    if peak <= MAX_INDEX:
+        return False
+    off_colour = np.abs(channels(mask.values) - shares[:, None] * channels(peak)).max()
+    # A noisy file, such as a JPEG saved again as PNG, also has flat patches near black and white.
+    is_noisy = len(mask.values) > 2 * len(mask.solid) or np.sum(shares > 1 - NOISE / 255) > 1
+    margin = NOISE / 255 if is_noisy else 1e-6
+    is_between = np.minimum(shares, 1 - shares) > margin
+    return off_colour <= NOISE and not np.isin(mask.values, mask.solid)[is_between].any()
+
+
+def _looks_indexed(mask: MaskSummary) -> bool:
+    return 1 in mask.values and _has_void_label(mask.values)
 
 
 def _has_void_label(values: list[int]) -> bool:
     """Indices beside 255, which by one convention marks pixels to ignore."""
-    small = [value for value in values if value != 255]
-    return 255 in values and 0 < max(small, default=0) <= min(len(small) + 1, MAX_INDEX)
+    return 255 in values and 0 < max(set(values) - {255}, default=0) <= MAX_INDEX
 
 
 def _class_codes(masks: Mapping[str, MaskSummary], palette: dict[int, int]) -> list[int]:

@@ -107,7 +107,8 @@ class ClassMap:
         # Indices are never blurred on purpose; between shades and colours, only edges may be.
         suspects = labels < 0
         if targets.max() > MAX_INDEX:
-            suspects &= ~is_close & np.isin(mask.values, mask.solid())
+            is_noisy = mask.lossy or len(codes) > 2 * self.count
+            suspects &= ~(is_close & is_noisy) & np.isin(mask.values, mask.solid())
         if suspects.any():
             strange = [spelled(code) for code in mask.values[suspects].tolist()]
             raise UserError(

@@ -65,7 +65,7 @@ def load_dataset(settings: DataSettings) -> Dataset:
     found = audit(list_pairs(settings), settings)
     _tell(found)
     splits = split_audited(found, settings)
-    say(", ".join(f"{len(ids)} {split}" for split, ids in splits.items()) + " images.")
+    say(findings.split_sizes(splits))
     for note in found.listing.notes:
         say(note)
     return assemble(found, splits, settings)

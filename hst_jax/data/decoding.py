@@ -115,6 +115,7 @@ def _decode_tiff(path: Path) -> Raster:
             indices = split_alpha(pixels)["pixels"]
             indices = indices.astype(np.uint8) if indices.dtype == bool else indices
             return Raster(indices, palette, orientation=orientation)
+    is_bilevel = pixels.dtype == bool
     if page.bitspersample < 8:
         pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
     if page.photometric == kinds.SEPARATED:
@@ -126,5 +127,6 @@ def _decode_tiff(path: Path) -> Raster:
     elif page.photometric not in (kinds.MINISWHITE, kinds.MINISBLACK, kinds.RGB, kinds.YCBCR):
         raise UserError(f"{path} is neither grey, RGB, palette nor CMYK. Export it as RGB.")
     # CVC-ClinicDB's colour TIFFs call themselves grey, so three samples are always RGB.
-    inverted = page.photometric == kinds.MINISWHITE
+    # tifffile marks a boolean array as "white is zero", though its writer means True as white.
+    inverted = page.photometric == kinds.MINISWHITE and not (is_bilevel and page.is_shaped)
     return Raster(**split_alpha(pixels), orientation=orientation, lossy=lossy, inverted=inverted)

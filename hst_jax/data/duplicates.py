@@ -16,6 +16,7 @@ import scipy.sparse
 import scipy.sparse.csgraph
 from jaxtyping import Float32, Int8
 
+from hst_jax.console import track
 from hst_jax.data.images import Shades
 from hst_jax.data.parallel import in_parallel
 
@@ -97,8 +98,11 @@ def matches(
         return [(i, j) for i, j in pairs if similarity(queries[i], among[j]) >= threshold]
 
     alike = candidates(_shapes, _NEIGHBOURS, 0.0)
-    batches = (alike[start : start + 256] for start in range(0, len(alike), 256))
-    confirmed = {pair for batch in in_parallel(confirm, batches) for pair in batch}
+    batches = [alike[start : start + 256] for start in range(0, len(alike), 256)]
+    results = in_parallel(confirm, batches)
+    if len(batches) > 20:
+        results = track(results, "Comparing batches of similar images", len(batches))
+    confirmed = {pair for batch in results for pair in batch}
     turned = candidates(_shapes_any_way_up, 2, 0.95)
     confirmed |= {(i, j) for i, j in turned if _is_turned_copy(queries[i], among[j], threshold)}
     return sorted(confirmed)

@@ -14,6 +14,7 @@ PICTURE_SUFFIXES += (".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".dcm", ".dicom", 
 VOLUME_SUFFIXES = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd")
 _SUFFIXES = PICTURE_SUFFIXES + VOLUME_SUFFIXES
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"}
+CONTACT_SHEET = "contact_sheet.png"  # our own output
 
 _MASK_WORD = r"(?:masks?|segmentation|segmented|seg|gt|ground[ _-]?truth|labels?|annotation|anno)"
 _IMAGE_WORD = r"(?:image|img)"
@@ -31,16 +32,12 @@ def walk(folder: Path) -> Iterator[Path]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _SYSTEM_NAMES:
                 continue
-            if not entry.is_dir():
-                yield here / entry.name
-            elif not _is_our_output(here / entry.name):
+            if entry.is_dir():
                 yield from visit(here / entry.name, ancestors | {real})
+            elif entry.name != CONTACT_SHEET:
+                yield here / entry.name
 
     return visit(folder, frozenset())
-
-
-def _is_our_output(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in ("check.json", "history.jsonl"))
 
 
 def is_image(path: Path) -> bool:

@@ -94,6 +94,10 @@ def summary(found: Audit) -> list[str]:
     return lines + listing.remarks
 
 
+def split_sizes(splits: Splits) -> str:
+    return ", ".join(f"{len(ids)} {split}" for split, ids in splits.items()) + " images."
+
+
 def _empty(found: Audit) -> list[str]:
     return [name for name, pixels in found.pixels.items() if not any(pixels[1:])]
 

@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 from jaxtyping import Float32, Shaped
+from PIL import Image, ImageOps
 
 from hst_jax.data import dicom
 from hst_jax.data.decoding import decode, is_dicom
@@ -36,6 +37,9 @@ def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
     goes through `window`. Without one, 0-255 values that were only cast to a wider type are divided
     by 255, and all others are stretched from their lowest to their highest.
     """
+    if isinstance(array, Image.Image):
+        array = ImageOps.exif_transpose(array)
+        array = array.convert("RGB") if array.mode in ("P", "CMYK", "YCbCr") else array
     pixels = np.asarray(array)
     is_flat = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
     if not is_flat or pixels.size == 0 or pixels.dtype.kind not in "buif":

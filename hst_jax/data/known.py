@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 from hst_jax.config.data import DataSettings
+from hst_jax.data.decoding import decode
 from hst_jax.data.files import some, stem
-from hst_jax.data.listing import Listing
+from hst_jax.data.listing import Entry, Listing
+from hst_jax.errors import UserError
 
 # CVC-ClinicDB (Bernal et al., CMIG 2015): the first frame of each of its 29 video sequences.
 CLINICDB_VIDEO_STARTS = (
@@ -47,7 +49,7 @@ def recognise(listing: Listing) -> str:
     entries = listing.entries
     if any(entry.split == "test" and _polyp_test_set(entry.folders) for entry in entries):
         return "polyp_cross"
-    if entries and all(_is_clinicdb_frame(entry.image, entry.mask) for entry in entries):
+    if _is_clinicdb(entries):
         return "clinicdb"
     if any(_COVID_SCAN.fullmatch(stem(entry.image)) for entry in entries):
         return "covid_ct"
@@ -56,15 +58,17 @@ def recognise(listing: Listing) -> str:
 
 def apply_known(listing: Listing, source: str, settings: DataSettings) -> None:
     """Add the groups, test sets and published split of a public set."""
+    listing.is_binary = source in OFFICIAL_PAIRS and source != "covid_ct"
     if source == "clinicdb":
         _clinicdb(listing, settings.paper_split)
     elif source == "polyp_cross":
         _polyp_cross(listing)
     elif source == "covid_ct":
-        listing.group_kind = "scan"
+        listing.group_kind = listing.group_kind or "scan"
         for entry in listing.entries:
             scan = _COVID_SCAN.fullmatch(stem(entry.image))
-            entry.group = scan[1] if scan else entry.group
+            entry.group = entry.group or (scan[1] if scan else None)
+            listing.is_binary |= bool(scan) and entry.image.parent.name == "frames"
     official = OFFICIAL_PAIRS.get(settings.source, len(listing.entries))
     if len(listing.entries) != official:
         listing.notes.append(
@@ -80,10 +84,18 @@ def _video(image: Path) -> str | None:
     return f"video {bisect.bisect_right(CLINICDB_VIDEO_STARTS, int(name))}"
 
 
-def _is_clinicdb_frame(image: Path, mask: Path) -> bool:
-    has_its_folders = (image.parent.name, mask.parent.name) == ("Original", "Ground Truth")
-    has_its_name = any("clinicdb" in part.lower() for part in image.parts[-5:-1])
-    return (has_its_folders or has_its_name) and _video(image) is not None
+def _is_clinicdb(entries: list[Entry]) -> bool:
+    if not all(_video(entry.image) for entry in entries):
+        return False
+    if all("clinicdb" in "/".join(entry.image.parts[-4:-1]).lower() for entry in entries):
+        return True
+    folders = {(entry.image.parent.name, entry.mask.parent.name) for entry in entries}
+    if folders != {("Original", "Ground Truth")}:
+        return False
+    try:
+        return decode(entries[0].image).pixels.shape == (288, 384, 3)
+    except UserError:  # The audit names it, with all other unreadable files.
+        return False
 
 
 def _clinicdb(listing: Listing, paper_split: bool) -> None:
@@ -95,7 +107,7 @@ def _clinicdb(listing: Listing, paper_split: bool) -> None:
         return
     listing.group_kind = "video"
     for entry in listing.entries:
-        entry.group = _video(entry.image)
+        entry.group = entry.group or _video(entry.image)
         if paper_split:
             entry.split = "test" if int(stem(entry.image)) in CLINICDB_TEST_FRAMES else "train"
             listing.split_origin = "PraNet's published list of test frames"

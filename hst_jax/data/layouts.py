@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import filecmp
 import functools
 import json
 import re
@@ -22,6 +23,7 @@ _WEAK_MASK_WORDS = {"seg", "segmentation", "ann", "annot", "target", "truth", "m
 _FORMATS = {"png", "tif", "tiff", "jpg", "jpeg", "bmp", "dicom", "dcm"}
 _FILLERS = _FORMATS | {"data", "dataset", "set", "dir", "folder", "class", "isic", "isbi", "task"}
 _FILLERS |= {"part", "binary"}
+_CASE_FOLDER = re.compile(r"([a-z]*[ _-]?\d+)[ _-](?:image|mask|label|gt)s?", re.IGNORECASE)
 _EXTRA_MASK = re.compile(r"(.+)_mask_\d+")
 
 
@@ -50,9 +52,11 @@ def list_folder(root: Path, settings: DataSettings) -> Listing:
     images, masks = [], []
     for file in files:
         bare = _plain(mask_stem(file.path))
-        is_marked = bare != file.name and (not file.role or (file.path.parent, bare) in names)
+        has_mark = mask_stem(file.path) != stem(stem(file.path))
+        is_marked = has_mark and (not file.role or (file.path.parent, bare) in names)
         (masks if file.role == "mask" or is_marked else images).append(file)
     _pair(images, masks, listing)
+    _drop_nested_copy(listing)
     if not listing.entries and not listing.problems:
         listing.problems.append(_nothing_paired(root, images, masks))
     return listing
@@ -76,7 +80,8 @@ def _meaning(folder: str) -> tuple[str, str]:
     split = splits.pop() if len(splits) == 1 else ""
     rest = [word for word in found if word not in SPLIT_WORDS]
     # "scan_07" is one of many scans, and "test_3" one of many tests.
-    if re.search(r"\d$", folder) and not _MASK_WORDS & set(rest):
+    is_numbered = re.search(r"(?<!\d)\d{1,3}$", folder)
+    if is_numbered and not re.search(r"images|imgs|masks|labels", folder, re.IGNORECASE):
         return "", ""
     if not rest:
         return "", split
@@ -99,6 +104,8 @@ def _place(path: Path, root: Path, settings: DataSettings) -> _File:
         role, split = its_role or role, its_split or split
         if not its_role and not its_split and folder.lower() not in _FORMATS:
             folders.append(folder)
+        elif case := _CASE_FOLDER.fullmatch(folder):
+            folders.append(case[1])
     name = _plain(stem(path))
     if path.parent.name.lower() in ("imagestr", "imagests"):
         name = name.removesuffix("_0000")
@@ -128,9 +135,24 @@ def _without_format_twins(files: list[_File]) -> list[_File]:
     ]
 
 
+def _drop_nested_copy(listing: Listing) -> None:
+    """An archive that was unpacked twice holds the whole set again, a folder further down."""
+    by_place = {(entry.split, *entry.folders, entry.image.name): entry for entry in listing.entries}
+    copies = {
+        entry.image
+        for (split, _, *rest), entry in by_place.items()
+        if (twin := by_place.get((split, *rest)))
+        and filecmp.cmp(entry.image, twin.image, shallow=False)
+        and filecmp.cmp(entry.mask, twin.mask, shallow=False)
+    }
+    if copies and 2 * len(copies) == len(listing.entries):
+        listing.entries = [entry for entry in listing.entries if entry.image not in copies]
+        listing.remarks.append(f"Left out a second copy of the set, such as {min(copies)}.")
+
+
 def _pair(images: list[_File], masks: list[_File], listing: Listing) -> None:
     def place(file: _File) -> tuple[str, ...]:
-        return (file.split, *(_plain(mask_stem(folder) or folder) for folder in file.folders))
+        return (file.split, *map(_plain, file.folders))
 
     def bare_image(file: _File) -> str:
         return _plain(image_stem(file.name))
@@ -165,7 +187,8 @@ def _pair(images: list[_File], masks: list[_File], listing: Listing) -> None:
                 taken.update(file.path for file in its_images + its_masks)
                 _add(its_images, its_masks, listing)
     lone_images = [image for image in images if image.path not in taken]
-    _report_leftovers(lone_images, [mask for mask in masks if mask.path not in taken], listing)
+    lone_masks = [mask for mask in masks if mask.path not in taken]
+    _report_leftovers(lone_images, lone_masks, in_folders, listing)
 
 
 def _may_pair(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
@@ -186,7 +209,9 @@ def _add(images: list[_File], masks: list[_File], listing: Listing) -> None:
         )
 
 
-def _report_leftovers(images: list[_File], masks: list[_File], listing: Listing) -> None:
+def _report_leftovers(
+    images: list[_File], masks: list[_File], in_folders: bool, listing: Listing
+) -> None:
     paired = {_plain(stem(entry.image)): entry.image for entry in listing.entries}
     for file in images + masks:
         extra = _EXTRA_MASK.fullmatch(file.name)
@@ -198,10 +223,8 @@ def _report_leftovers(images: list[_File], masks: list[_File], listing: Listing)
             listing.problems.append(
                 f"{file.path} is a second input channel. Merge a case's channels into one RGB file."
             )
-    in_folders = any(_meaning(part)[0] == "image" for p in paired.values() for part in p.parts[-4:])
+    listing.unpaired = image_ids([image.path for image in images if image.role or not in_folders])
     strays = [image.path for image in images if in_folders and not image.role]
-    lone = [image.path for image in images if image.role or not in_folders]
-    listing.unpaired = image_ids(lone)
     if strays:
         names = some([path.name for path in strays], 4)
         listing.remarks.append(f"Left out {len(strays)} files outside the image folders: {names}.")

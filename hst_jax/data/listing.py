@@ -31,5 +31,6 @@ class Listing:
     notes: list[str] = dataclasses.field(default_factory=list)  # also stand beside the score
     split_origin: str = ""  # such as "its folders"
     group_kind: str = ""  # such as "video"
+    is_binary: bool = False  # known, even where the masks at hand are too few to tell
     labels: dict[str, int] = dataclasses.field(default_factory=dict)  # nnU-Net's class names
     lists: list[Path] = dataclasses.field(default_factory=list)  # files that may be split lists

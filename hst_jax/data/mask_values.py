@@ -69,7 +69,7 @@ class MaskPixels:
             # Where two indices share a colour, only the indices tell the classes apart.
             codes = table[raster.pixels] if len(indices) == len(used) else raster.pixels
             indices = indices if len(indices) == len(used) else {}
-        if raster.alpha is not None and raster.alpha.min() < _opaque(raster.alpha):
+        if raster.alpha is not None and raster.alpha.min() < max(raster.alpha.max(), 1):
             codes = _without_transparent(codes, raster.alpha)
         codes = np.ascontiguousarray(upright(codes, raster.orientation))
         values, counts = _count(codes)
@@ -157,18 +157,14 @@ def _plain_codes(raster: Raster, name: object) -> Codes:
     return codes
 
 
-def _opaque(alpha: Integer[np.ndarray, "height width"]) -> int:
-    return max(int(alpha.max()), 1)
-
-
 def _without_transparent(codes: Codes, alpha: Integer[np.ndarray, "height width"]) -> Codes:
     """Transparent pixels are background. Black paint on a transparent layer is foreground."""
     if not alpha.any():  # an empty layer, or an alpha channel that was never filled in
         return codes if codes.min() < codes.max() else np.zeros_like(codes)
-    visible = alpha > alpha.max() / 2
-    if not codes[visible].any() and (not codes.any() or not alpha[~visible].all()):
-        return visible * np.uint8(255)
-    return codes if not codes[visible].any() else np.where(visible, codes, 0)
+    # Overlays are painted at any opacity, so edges are cut at half of the faintest paint.
+    paints = _count(alpha[1:-1, 1:-1][_is_interior(alpha)])[0]
+    visible = alpha > paints[paints > NOISE].min(initial=alpha.max()) / 2
+    return np.where(visible, codes, 0) if codes[visible].any() else visible * np.uint8(255)
 
 
 def _runs(codes: Integer[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:

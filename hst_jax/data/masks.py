@@ -25,11 +25,10 @@ def read_mask(path: str | os.PathLike[str], classes: ClassMap | None = None) -> 
     mask = MaskPixels.of(decode(path), path)
     if classes is None:
         indices = np.array([mask.indices.get(code, code) for code in mask.values.tolist()])
-        black_is_first = mask.indices.get(0, 0) == 0 and mask.indices.get(255) != 0
-        if not mask.lossy and black_is_first and 0 <= indices.min() <= indices.max() <= MAX_INDEX:
-            is_blurred = len(indices) > 3 and mask.values.max() == 255 and bool(mask.indices)
-            if not is_blurred:
-                return mask.paint(indices)
+        # The indices of a black-to-white palette, or of one with black misplaced, are arbitrary.
+        is_picture = mask.lossy or mask.values.max() == 255 or mask.indices.get(0, 0) != 0
+        if not is_picture and 0 <= indices.min() <= indices.max() <= MAX_INDEX:
+            return mask.paint(indices)
         classes = choose_classes({str(path): MaskSummary.of(mask)}, DataSettings())
     return classes.labels(mask, path)
 

@@ -1,14 +1,17 @@
 """From the `data.*` keys to a list of pairs with their ids, groups and given splits."""
 
+import itertools
 import os
 import re
 from pathlib import Path
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data import downloads, known, tables
+from hst_jax.data import downloads, known
 from hst_jax.data.files import image_ids, some, stem
 from hst_jax.data.layouts import list_folder
 from hst_jax.data.listing import Listing
+from hst_jax.data.manifests import is_manifest, read_manifest
+from hst_jax.data.split_lists import apply_split_lists, find_split_lists
 from hst_jax.data.store import local_cache
 from hst_jax.data.synthetic import synthetic_folder
 from hst_jax.data.tfds_source import list_tfds
@@ -27,7 +30,7 @@ def list_pairs(settings: DataSettings) -> Listing:
     if not listing.entries:
         return listing
 
-    lists = tables.find_split_lists(listing.lists)
+    lists = find_split_lists(listing.lists)
     if settings.source == "kvasir":
         listing.notes.append(downloads.KVASIR_TERMS)
         if "train" not in lists or len(lists) < 2:
@@ -41,7 +44,7 @@ def list_pairs(settings: DataSettings) -> Listing:
     known.apply_known(listing, source, settings)
     in_folders = {entry.split for entry in listing.entries} - {""}
     if lists and (len(in_folders) < 2 or lists.keys() - in_folders):
-        tables.apply_split_lists(listing, lists)
+        apply_split_lists(listing, lists)
     if settings.group_pattern:
         _group_by_pattern(listing, settings.group_pattern)
     elif not settings.use_groups:
@@ -55,7 +58,7 @@ def list_pairs(settings: DataSettings) -> Listing:
 def _list_files(settings: DataSettings) -> Listing:
     root = _root(settings)
     if root.is_file():
-        return tables.read_manifest(root)
+        return read_manifest(root)
     listing = list_folder(root, settings)
     # A manifest in the folder knows groups and splits that the file names do not.
     manifests = [
@@ -63,16 +66,16 @@ def _list_files(settings: DataSettings) -> Listing:
         for path in listing.lists
         if path.parent == root
         and path.suffix.lower() in (".csv", ".tsv")
-        and not tables.find_split_lists([path])
+        and not find_split_lists([path])
         and settings.source == "folder"
-        and tables.is_manifest(path)
+        and is_manifest(path)
     ]
     if len(manifests) > 1:
         raise UserError(f"{some(manifests)} are all manifests. Give one of them as data.root.")
     if not manifests:
         return listing
-    listed = tables.read_manifest(manifests[0])
-    if listed.problems and listing.entries and not any(e.group for e in listed.entries):
+    listed = read_manifest(manifests[0])
+    if listed.problems and listing.entries:
         listed.problems.append(f"To pair by file name instead, move {manifests[0].name} away.")
     listed.lists = listing.lists
     listed.remarks.append(f"Read the pairs from {manifests[0]}.")
@@ -125,7 +128,8 @@ def _group_by_folder(listing: Listing) -> None:
         [folder for folder in entry.folders if folder.casefold() not in _FINDINGS]
         for entry in listing.entries
     ]
-    depth = len(os.path.commonprefix(paths))  # type: ignore[arg-type]
+    levels = zip(*paths, strict=False)
+    depth = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     for entry, folders in zip(listing.entries, paths, strict=True):
         entry.group = folders[depth] if len(folders) > depth else None
     listing.group_kind = "subfolder"

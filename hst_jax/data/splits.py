@@ -11,6 +11,7 @@ from hst_jax.data.listing import SPLITS, Entry, Listing
 from hst_jax.errors import UserError
 
 MIN_IMAGES = 6
+_FEW_TESTS = 10
 Unit = list[str]  # ids that must stay on one side
 Splits = dict[str, list[str]]
 
@@ -27,9 +28,10 @@ def make_splits(
     given = {split: [entry.id for entry in entries if entry.split == split] for split in SPLITS}
     pool = [entry.id for entry in entries if entry.split in ("", "train")]
     test, validation = given["test"], given["validation"]
-    if settings.folds or not pool:
-        pool, test, validation = [entry.id for entry in entries], [], []
     notes = []
+    if (test or validation) and (settings.folds or not pool):
+        notes.append(f"The split given by {listing.split_origin} is set aside: all are split anew.")
+        pool, test, validation = [entry.id for entry in entries], [], []
     how = f"{_by_what(listing)}, with seed {settings.split_seed}"
     if test or validation:
         notes.append(f"The split is kept as given by {listing.split_origin}.")
@@ -39,8 +41,8 @@ def make_splits(
         if not validation:
             notes.append(f"Validation is carved from the training images {how}.")
     else:
-        _require_enough(_units(pool, [] if settings.paper_split else related, 0), listing, settings)
         units = _units(pool, [] if settings.paper_split else related, settings.split_seed)
+        _require_enough(units, listing, settings)
         if settings.folds:
             test = _folds(units, settings.folds)[settings.fold]
         elif settings.test_share:
@@ -55,6 +57,8 @@ def make_splits(
         if len(units) < 2:
             raise _too_few(units, 2, listing)
         validation = _take(units, share, leave=1)
+    if 0 < len(test) < _FEW_TESTS:
+        notes.append(f"The test set has only {len(test)} image(s), so its score is very uncertain.")
     train = sorted(set(pool) - set(validation))
     return {"train": train, "validation": sorted(validation), "test": sorted(test)}, notes
 

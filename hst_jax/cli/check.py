@@ -1,0 +1,56 @@
+"""`hst-jax check`: audit a data set, and write check.json and a contact sheet."""
+
+import argparse
+import json
+from pathlib import Path
+
+from hst_jax.cache import cache_folder
+from hst_jax.config.overrides import data_settings
+from hst_jax.console import say
+from hst_jax.data import findings
+from hst_jax.data.audit import audit
+from hst_jax.data.contact_sheet import write_contact_sheet
+from hst_jax.data.dataset import assemble, problems_error, split_audited
+from hst_jax.data.files import CONTACT_SHEET
+from hst_jax.data.sources import list_pairs
+from hst_jax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", required=True, help="a folder or a CSV manifest")
+    parser.add_argument("--out", type=Path, help="default: runs/check-<the folder's name>")
+    parser.epilog = "Any data.* key can follow, such as --config.data.group_pattern='^(p\\d+)_'."
+    parser.set_defaults(overrides=[])
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = data_settings(args.overrides, root=args.data)
+    found = audit(list_pairs(settings), settings)
+    for line in findings.summary(found):
+        say(line)
+    problems, splits = found.listing.problems, None
+    if not problems:
+        try:
+            splits = split_audited(found, settings)
+            say(findings.split_sizes(splits))
+        except UserError as error:  # The files are sound, and may be meant as a test set.
+            found.listing.notes.append(f"These pairs cannot be trained on alone. {error}")
+    for note in found.listing.notes:
+        say(note)
+
+    out = args.out or _default_out(Path(args.data).expanduser().resolve())
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "check.json").write_text(json.dumps(findings.report(found, splits), indent=1) + "\n")
+    (out / CONTACT_SHEET).unlink(missing_ok=True)
+    if found.pixels:
+        samples = assemble(found, {"test": list(found.pixels)}, settings).splits["test"]
+        write_contact_sheet(found, samples, out / CONTACT_SHEET)
+    say(f"Wrote check.json{f' and {CONTACT_SHEET}' if found.pixels else ''} to {out}")
+    if problems:
+        raise problems_error(problems)
+
+
+def _default_out(data: Path) -> Path:
+    folder = data if data.is_dir() else data.parent
+    out = Path("runs", f"check-{folder.name}")
+    return cache_folder() / out if out.resolve().is_relative_to(folder) else out

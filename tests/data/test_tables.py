@@ -1,0 +1,110 @@
+import pytest
+
+from hst_jax.errors import UserError
+from tests.data.builders import groups_are_apart, ids, load, samples, seed_of, write_pairs
+
+NAMES = [f"bé {number}" for number in range(8)]
+SPLITS = ["train"] * 4 + ["validation"] * 2 + ["test"] * 2
+MANIFEST = "image,mask,group,split\n" + "".join(
+    f"pics/{name}.png,drawn/m{number}.png,0{number // 2},{SPLITS[number]}\n"
+    for number, name in enumerate(NAMES)
+)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_pairs(tmp_path, "pics/{1}.png", "drawn/m{0}.png", list(enumerate(NAMES)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        MANIFEST.encode(),
+        MANIFEST.replace("\n", "\r\n").encode("utf-8-sig"),
+        MANIFEST.replace("\n", "\r").encode(),
+        MANIFEST.replace(",", ";").encode("cp1252"),
+        MANIFEST.replace(",", "\t").encode("utf-16"),
+        ("sep=;\nStudy 4;;;\n;;;\n" + MANIFEST.replace(",", ";") + ";;;\n").encode(),
+        MANIFEST.replace(",", " , ").replace("/", "\\").encode(),
+        MANIFEST.replace("pics/", "C:\\Users\\me\\data\\pics\\").encode(),
+        MANIFEST.replace("pics/", "Pics/").replace("validation", "Val").encode(),
+        MANIFEST.replace("image,mask,group", "Image Path,MASK_FILE,Patient ID").encode(),
+        MANIFEST.replace(",01,", ",1.0,", 1).encode(),
+    ],
+)
+def test_manifests_as_they_are_saved(folder, content):
+    (folder / "pairs.csv").write_bytes(content)
+    for root in (folder / "pairs.csv", folder):
+        dataset = load(root)
+        assert ids(dataset) == {"train": NAMES[:4], "validation": NAMES[4:6], "test": NAMES[6:]}
+        assert [seed_of(sample) for sample in samples(dataset)] == list(range(8))
+        assert [sample.group for sample in samples(dataset)] == list("00112233")
+
+
+def test_a_manifest_without_splits_is_split_by_its_groups(folder):
+    rows = [row.rsplit(",", 1)[0] for row in MANIFEST.splitlines()]
+    (folder / "a.csv").write_text("\n".join(rows), "utf-8")
+    (folder / "b.csv").write_text("\n".join(rows[:1] + rows[:0:-1]), "utf-8")
+    assert groups_are_apart(load(folder / "a.csv"))
+    assert load(folder / "a.csv").fingerprint == load(folder / "b.csv").fingerprint
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("m3.png", "m33.png", "line 5: there is no file 'drawn/m33.png'"),
+        (",03,test", ",,test", "line 8: the group is empty"),
+        (",03,test", ",03,tset", "line 8: the split is 'tset'"),
+        ("bé 7", "bé 6", "line 9: .* is listed before"),
+        ("image,mask", "a,b", "no header row"),
+    ],
+)
+def test_manifest_mistakes_name_their_line(folder, old, new, message):
+    (folder / "pairs.csv").write_text(MANIFEST.replace(old, new), "utf-8")
+    with pytest.raises(UserError, match=message):
+        load(folder / "pairs.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "line", "encoding"),
+    [
+        ("{}.txt", "", "{0:03d}\n", "utf-8"),
+        ("{}.txt", "", "{0:03d}.jpg \r\n\r\n", "utf-8-sig"),
+        ("splits/{}_list.txt", "", "D:\\set\\images\\{0:03d}.png\r\n", "utf-16"),
+        ("{}.txt", "", "images/{0:03d}.png masks/{0:03d}.png\n", "utf-8"),
+        ("{}.csv", "Image ID;finding\n", "{0};1\n", "utf-8"),
+        ("{}.csv", ",0\n", "{1},{0:03d}\n", "utf-8"),
+        ("{}.csv", "image,mask\n", '"{0:03d}.png","{0:03d}.png"\n', "utf-8"),
+    ],
+)
+def test_split_lists_as_they_are_saved(tmp_path, name, heading, line, encoding):
+    write_pairs(tmp_path, "images/{:03d}.png", "masks/{:03d}.png", range(8))
+    lists = {"train": [4, 5, 6, 7], "val": [2, 3], "test": [0, 1]}
+    (tmp_path / "splits").mkdir()
+    for split, numbers in lists.items():
+        text = heading + "".join(line.format(number, row) for row, number in enumerate(numbers))
+        (tmp_path / name.format(split)).write_bytes(text.encode(encoding))
+    found = [[seed_of(sample) for sample in split] for split in load(tmp_path).splits.values()]
+    assert found == list(lists.values())
+
+
+def test_with_two_lists_the_second_is_the_test_set(tmp_path):
+    write_pairs(tmp_path)
+    (tmp_path / "train.txt").write_text("\n".join(map(str, range(9))))
+    (tmp_path / "val.txt").write_text("9\n10\n99")
+    dataset = load(tmp_path)
+    assert ids(dataset)["test"] == ["10", "9"]
+    assert len(ids(dataset)["train"] + ids(dataset)["validation"]) == 9
+    assert any("in no list: 11" in note for note in dataset.notes)
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "message"),
+    [("1\n2\n3", "4\n3", "line 2: 3 is also in train.txt"), ("x", "y", "none of the images")],
+)
+def test_split_list_mistakes(tmp_path, train, test, message):
+    write_pairs(tmp_path)
+    (tmp_path / "train.txt").write_text(train)
+    (tmp_path / "test.txt").write_text(test)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path)
