@@ -4,12 +4,14 @@ import argparse
 
 from hst_jax import hosts
 from hst_jax.cli.arguments import add_model_arguments
+from hst_jax.config.overrides import data_settings
 from hst_jax.errors import UserError
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.evaluation.surface import HD95_RULES
 
 _RUN_OPTIONS = ("data", "data_root", "split", "flips", "batch_size")
-_FOLDER_OPTIONS = ("images", "only_predicted", "resize", "classes", "class_names")
+_MASK_KEYS = ("classes", "class_names", "ignore")
+_FOLDER_OPTIONS = ("images", "only_predicted", "resize", *_MASK_KEYS)
 _SHARED_OPTIONS = ("out", "group_pattern", "protocol", "hd95_rule", "tolerance", "size", "spacing")
 
 
@@ -28,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", metavar="DIR", help="the images, for the report and their pixel spacing")
     add("--only-predicted", action="store_true", help="leave out masks that have no prediction")
     add("--resize", action="store_true", help="bring each prediction to its mask's size")
+    for key in _MASK_KEYS:
+        flag = f"--{key.replace('_', '-')}"
+        add(flag, f"--config.data.{key}", metavar="A,B,...", help=f"as a config's data.{key}")
 
     add = parser.add_argument_group("scoring").add_argument
     add("--protocol", help=f"{', '.join(PROTOCOLS)} (default: {Scoring.protocol})")
@@ -66,4 +71,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         from hst_jax.evaluation.predictions import evaluate_predictions
 
+        typed = {key: options[key] for key in _MASK_KEYS if key in options}
+        settings = data_settings([f"--config.data.{key}={text}" for key, text in typed.items()])
+        options |= {key: getattr(settings, key) for key in typed}
         evaluate_predictions(args.predictions, args.truth, **options)

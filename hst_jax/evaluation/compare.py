@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from hst_jax.data.files import some
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation import folders, statistics, summary, wording
 from hst_jax.evaluation.cases import Row, class_suffixes
@@ -76,9 +77,9 @@ def _refuse_unlike(first: _Evaluation, second: _Evaluation) -> None:
     )
     remedy = "Evaluate both on the same test set."
     if unshared := before.keys() ^ after.keys():
-        raise refuse(f"their test sets: only one has {wording.some_of(unshared)}", remedy)
+        raise refuse(f"their test sets: only one has {some(sorted(unshared))}", remedy)
     if changed := [id_ for id_ in before if before[id_] != after[id_]]:
-        raise refuse(f"their test sets: other true masks for {wording.some_of(changed)}", remedy)
+        raise refuse(f"their test sets: other true masks for {some(sorted(changed))}", remedy)
 
 
 def _grouping(evaluations: Sequence[_Evaluation], subset: str) -> list[Row]:

@@ -11,6 +11,7 @@ from etils import epath
 from hst_jax.errors import UserError
 from hst_jax.evaluation.cases import Row
 from hst_jax.evaluation.protocols import Scoring
+from hst_jax.files import replace_file
 from hst_jax.spreadsheet import read_csv, write_csv
 
 Metrics = dict[str, Any]
@@ -19,7 +20,7 @@ METRICS_FILE = "metrics.json"
 ROWS_FILE = "per_image.csv"
 REPORT_FILE = "report.html"
 
-_TEXT_COLUMNS = ("id", "group", "truth_digest")
+_TEXT_COLUMNS = ("id", "group", "truth_digest", "protocol", "unit")
 
 
 def subset_folder(folder: epath.Path, subset: str) -> epath.Path:
@@ -37,13 +38,15 @@ def write_evaluation(
     if rows:
         first = ["id", *scoring_of(metrics).metrics]
         rest = [k for k, value in rows[0].items() if k not in first and not isinstance(value, list)]
-        write_text(folder / ROWS_FILE, write_csv(first + rest, rows))
+        method = {key: metrics[key] for key in ("protocol", "unit")}
+        table = write_csv([*first, *rest, *method], (row | method for row in rows))
+        write_text(folder / ROWS_FILE, table)
     write_text(folder / REPORT_FILE, report)
     write_text(folder / METRICS_FILE, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
 
 
 def write_text(path: epath.Path, text: str) -> None:
-    path.write_bytes(text.encode(errors="backslashreplace"))
+    replace_file(path, text.encode(errors="backslashreplace"))
 
 
 def find_evaluation(path: str | os.PathLike[str]) -> epath.Path:

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from hst_jax.data.known import POLYP_TEST_SETS
+
 Figures = tuple[float | None, ...]  # one for each metric; None where the paper gives none
 
 
@@ -30,7 +32,7 @@ _SECOND_PAPER = (
     "The model is a reconstruction: the paper gives no code or hyper-parameters.",
     "Only the figures in the paper's running text are listed, not those of its tables alone.",
 )
-_CROSS_SETS = ("Kvasir", "CVC-ClinicDB", "CVC-ColonDB", "CVC-300", "ETIS-LaribPolypDB", AVERAGE)
+_CROSS_SETS = (*POLYP_TEST_SETS, AVERAGE)  # in the order of the paper's columns
 
 
 def _one_set(**rows: Figures) -> dict[str, dict[str, Figures]]:
@@ -41,6 +43,7 @@ def _cross_sets(dice: Figures, iou: Figures) -> dict[str, Figures]:
     return dict(zip(_CROSS_SETS, zip(dice, iou, strict=True), strict=True))
 
 
+NO_PAPER = PaperTable(source="", model="", metrics=(*_OVERLAP, "hd95"), figures={}, caveats=())
 PAPER_TABLES = {
     "kvasir": PaperTable(
         source=f"{_HST_MRF}, tables 1 and 4",

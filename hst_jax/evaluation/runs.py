@@ -12,12 +12,12 @@ from etils import epath
 from hst_jax import hosts
 from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import Dataset, Sample, load_dataset, load_labelled, seen_before
+from hst_jax.data.files import some
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.evaluation.scoring import Subject, score_subject
-from hst_jax.evaluation.wording import some_of
 from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
 from hst_jax.runs import Run
 
@@ -99,7 +99,7 @@ def evaluate(
         notes=notes,
         history=runs[0].history() if len(runs) == 1 else (),
     )
-    folder = epath.Path(out) if out else runs[0].path / _default_folder(split, data)
+    folder = epath.Path(out).expanduser() if out else runs[0].path / _default_folder(split, data)
     return score_subject(subject, scoring, folder)
 
 
@@ -150,11 +150,11 @@ def _change_since_training(run: Run, dataset: Dataset) -> str | None:
     before = {id_: split for split, ids in run.splits().items() for id_ in ids}
     now = {sample.id: split for split, samples in dataset.splits.items() for sample in samples}
     if gone := before.keys() - now.keys():
-        return f"these images are gone: {some_of(gone)}"
+        return f"these images are gone: {some(sorted(gone))}"
     if new := now.keys() - before.keys():
-        return f"these images are new: {some_of(new)}"
+        return f"these images are new: {some(sorted(new))}"
     if moved := [id_ for id_ in now if now[id_] != before[id_]]:
-        return f"these images would change split: {some_of(moved)}"
+        return f"these images would change split: {some(sorted(moved))}"
     if dataset.fingerprint != run.data()["fingerprint"]:
         return "the names are the same, but an image or a mask is not"
     return None
@@ -165,7 +165,7 @@ def _other_data(
 ) -> tuple[Dataset, list[str]]:
     """Other images, read as the run read its own, with notes on those that it has seen."""
     settings = dataclasses.replace(
-        settings, root=os.fspath(root), source="folder", group_pattern=pattern
+        settings, root=os.fspath(root), source="folder", tfds_name="", group_pattern=pattern
     )
     with hosts.leader_first():
         dataset = load_labelled(settings, segmenter.classes)
@@ -175,6 +175,6 @@ def _other_data(
         notes.append(
             f"Leak: {len(seen)} of these {len(dataset.splits['test'])} images, or near copies, "
             f"were in the run's training or validation data, which flatters the score: "
-            f"{some_of(seen)}."
+            f"{some(sorted(seen))}."
         )
     return dataset, notes

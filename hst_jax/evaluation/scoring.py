@@ -1,8 +1,10 @@
 """Score a set of images, on every host, and write its evaluation folder."""
 
+import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -11,7 +13,6 @@ from jaxtyping import Float
 
 from hst_jax import hosts
 from hst_jax.console import say, track
-from hst_jax.errors import UserError
 from hst_jax.evaluation import folders, report, summary, wording
 from hst_jax.evaluation.cases import Case, Row, score_case, with_max_e_measure
 from hst_jax.evaluation.folders import Metrics
@@ -45,11 +46,18 @@ class Subject:
     history: Sequence[dict[str, Any]] = ()
 
 
+class _TestSet(NamedTuple):
+    samples: list[Scored]
+    rows: list[Row]
+
+
 def score_subject(subject: Subject, scoring: Scoring, out: epath.Path) -> Metrics:
     """Every host returns the metrics. The leader also writes and prints them."""
     samples = sorted(subject.samples, key=lambda sample: (sample.subset, sample.id))
     spacings, spacing_notes = _spacings(samples, scoring)
     rows = _score_on_all_hosts(subject, samples, spacings, scoring)
+    sets = _test_sets(samples, rows, scoring)
+
     options = dataclasses.asdict(scoring) | {"spacing": scoring.spacing and list(scoring.spacing)}
     heading = {"protocol": options.pop("protocol")}
     context = {
@@ -59,38 +67,52 @@ def score_subject(subject: Subject, scoring: Scoring, out: epath.Path) -> Metric
         "about": subject.about,
         "notes": [*subject.notes, *spacing_notes],
     }
+    by_set = {
+        name: {
+            **heading,
+            **summary.summarise(own.rows, scoring, subject.class_names),
+            **context,
+            "about": subject.about | ({"test set": name} if name else {}),
+        }
+        for name, own in sets.items()
+    }
+    if len(sets) == 1:
+        (metrics,) = by_set.values()
+    else:
+        tables = [own.rows for own in sets.values()]
+        average = summary.average_of_sets(tables, scoring, subject.class_names)
+        metrics = {**heading, **average, **context, "subsets": by_set}
 
-    sets: dict[str, list[tuple[Scored, Row]]] = {}
-    for sample, row in zip(samples, rows, strict=True):
-        sets.setdefault(sample.subset or "test", []).append((sample, row))
-    by_set, rows_by_set = {}, []
-    for name, members in sets.items():
-        own_rows = [row for _, row in members]
-        if scoring.protocol == "pranet":
-            own_rows = with_max_e_measure(own_rows)
-        metrics = heading | summary.summarise(own_rows, scoring, subject.class_names) | context
-        folder = out
-        if len(sets) > 1:
-            metrics["about"] = {**subject.about, "test set": name}
-            folder = folders.subset_folder(out, name)
+    with hosts.together():
         if hosts.is_leader():
-            examples = _examples(subject, members)
-            page = report.render(metrics, own_rows, subject.history, examples)
-            folders.write_evaluation(folder, metrics, page, own_rows)
-        by_set[name] = metrics
-        rows_by_set.append(own_rows)
-
-    if len(sets) > 1:
-        average = summary.average_of_sets(rows_by_set, scoring, subject.class_names)
-        intervals = "95% bootstrap intervals, resampling each test set on its own"
-        metrics = heading | {"n": len(rows), **average, "intervals": intervals, **context}
-        metrics["subsets"] = by_set
-        if hosts.is_leader():
-            folders.write_evaluation(out, metrics, report.render(metrics, (), subject.history, {}))
-    if hosts.is_leader():
-        say(wording.printout(metrics))
-        say(f"Report: {out / folders.REPORT_FILE}")
+            _write(subject, sets, metrics, out)
+            say(wording.printout(metrics))
+            say(f"Report: {out / folders.REPORT_FILE}")
     return metrics
+
+
+def _test_sets(
+    samples: Sequence[Scored], rows: Sequence[Row], scoring: Scoring
+) -> dict[str, _TestSet]:
+    sets: dict[str, _TestSet] = collections.defaultdict(lambda: _TestSet([], []))
+    unnamed = "other" if any(sample.subset for sample in samples) else ""
+    for sample, row in zip(samples, rows, strict=True):
+        sets[sample.subset or unnamed].samples.append(sample)
+        sets[sample.subset or unnamed].rows.append(row)
+    if scoring.protocol == "pranet":
+        return {name: own._replace(rows=with_max_e_measure(own.rows)) for name, own in sets.items()}
+    return sets
+
+
+def _write(subject: Subject, sets: dict[str, _TestSet], metrics: Metrics, out: epath.Path) -> None:
+    several = len(sets) > 1
+    for name, own in sets.items():
+        folder = folders.subset_folder(out, name) if several else out
+        own_metrics = metrics["subsets"][name] if several else metrics
+        page = report.render(own_metrics, own.rows, subject.history, _examples(subject, own))
+        folders.write_evaluation(folder, own_metrics, page, own.rows)
+    if several:
+        folders.write_evaluation(out, metrics, report.render(metrics, (), subject.history, {}))
 
 
 def _spacings(
@@ -115,32 +137,25 @@ def _score_on_all_hosts(
     cases = subject.cases([samples[index] for index in share])
     if hosts.is_leader():
         cases = track(cases, "Scoring images", len(share))
-    scored, problem = [], None
-    try:
+    scored = []
+    with hosts.together():
         for index, case in zip(share, cases, strict=True):
-            names = {"id": samples[index].id, "group": samples[index].group or ""}
-            row = names | score_case(case, subject.class_names, scoring, spacings[index])
-            scored.append((index, row))
-    except (UserError, OSError) as error:
-        # The other hosts wait in `gather`: they must hear of this, and not wait for ever.
-        problem = str(error)
-    answers = hosts.gather({"scored": scored, "problem": problem})
-    if problems := [answer["problem"] for answer in answers if answer["problem"]]:
-        raise UserError(problems[0])
-    by_index = {index: row for answer in answers for index, row in answer["scored"]}
+            row = {"id": samples[index].id, "group": samples[index].group or ""}
+            scored.append(
+                (index, row | score_case(case, subject.class_names, scoring, spacings[index]))
+            )
+    by_index = dict(itertools.chain.from_iterable(hosts.gather(scored)))
     return [by_index[index] for index in range(len(samples))]
 
 
-def _examples(
-    subject: Subject, members: Sequence[tuple[Scored, Row]]
-) -> dict[str, list[report.Example]]:
+def _examples(subject: Subject, test_set: _TestSet) -> dict[str, list[report.Example]]:
     """Predict the few pictured cases again, so that scoring need keep no masks."""
+    samples, rows = test_set
     examples = {}
-    for title, indices in report.choose_examples([row["dice"] for _, row in members]).items():
-        chosen = [members[index] for index in indices]
-        cases = subject.cases([sample for sample, _ in chosen])
+    for title, indices in report.choose_examples([row["dice"] for row in rows]).items():
+        cases = subject.cases([samples[index] for index in indices])
         examples[title] = [
-            report.draw_example(sample.image(), case, row)
-            for (sample, row), case in zip(chosen, cases, strict=True)
+            report.draw_example(samples[index].image(), case, rows[index])
+            for index, case in zip(indices, cases, strict=True)
         ]
     return examples

@@ -79,7 +79,11 @@ def average_of_sets(
     for rows in sets:
         table, statistic = estimator(rows, scoring, class_suffixes(class_names))
         strata.append((table, units_of(rows), statistic))
-    return dict(zip(scoring.metrics, statistics.bootstrap_average(strata), strict=True))
+    return {
+        "n": sum(map(len, sets)),
+        **dict(zip(scoring.metrics, statistics.bootstrap_average(strata), strict=True)),
+        "intervals": "95% bootstrap intervals, resampling each test set on its own",
+    }
 
 
 def describe_intervals(rows: Sequence[Row]) -> str:

@@ -1,17 +1,10 @@
 """metrics.json in words and tables, the same for the terminal and the report."""
 
-from collections.abc import Collection
-
 from hst_jax.evaluation.folders import Metrics, scoring_of
 from hst_jax.evaluation.protocols import PROTOCOLS, format_interval, metric_label
 from hst_jax.evaluation.tables import Table
 
 _HEADLINE_METRICS = ("dice", "iou", "recall", "precision", "hd95")
-
-
-def some_of(names: Collection[str], shown: int = 5) -> str:
-    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(sorted(names)[:shown]) + rest
 
 
 def describe_protocol(metrics: Metrics) -> str:

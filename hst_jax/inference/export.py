@@ -7,6 +7,8 @@ import importlib.util
 import json
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ from jaxtyping import Array, Float
 
 from hst_jax.data.masks import ClassMap
 from hst_jax.errors import UserError, unknown_name
+from hst_jax.files import replace_file
 from hst_jax.inference.segmenter import PathLike, forward_function
 from hst_jax.weights import StoredWeights, load_weights
 
@@ -42,7 +45,7 @@ def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
     """
     if format not in _FORMATS:
         raise unknown_name("format", format, _FORMATS)
-    path = epath.Path(out)
+    path = epath.Path(out).expanduser()
     if path.is_dir() or path.suffix == ".safetensors":
         raise UserError(f"{path} is a folder or a weights file.\nUse --out=model.{format}.")
     stored = load_weights(workdir)
@@ -58,9 +61,7 @@ def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
         reference = functools.partial(jax.jit(forward), stored.variables)
         difference = _check(open_runner(content), reference, stored.size)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    replace_file(path, content)
     return Exported(path, stored.size, tuple(ClassMap.from_json(stored.classes).names), difference)
 
 
@@ -94,7 +95,8 @@ def _open_stablehlo(content: bytes) -> Runner:
 def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
     if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):
         raise UserError("ONNX export needs an extra.\nInstall it: pip install 'hst-jax[onnx]'")
-    with _quiet_libraries():
+    # ONNX has no branch by platform. jax2onnx, too, works by patching JAX while it traces.
+    with _quiet_libraries(), mock.patch("jax.lax.platform_dependent", _default_branch):
         import jax2onnx
 
         graph = jax2onnx.to_onnx(
@@ -108,6 +110,10 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
     for key, value in {"class_names": names, "size": stored.size, "window": stored.window}.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     return graph.SerializeToString()
+
+
+def _default_branch(*arguments: Any, default: Callable[..., Any], **_: Any) -> Any:
+    return default(*arguments)
 
 
 def _open_onnx(content: bytes) -> Runner:

@@ -11,8 +11,8 @@ import numpy as np
 from hst_jax.console import track
 from hst_jax.data.images import find_images, image_ids, read_spacing
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.inference.marked_png import kind_of, write_png
-from hst_jax.inference.overlay import class_colours, overlay, to_bytes
+from hst_jax.inference.marked_png import is_of_another_image, kind_of, write_mask, write_png
+from hst_jax.inference.overlay import overlay, to_bytes
 from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.segmenter import Image, PathLike, Segmenter, as_list
 from hst_jax.spreadsheet import write_csv
@@ -39,7 +39,9 @@ def predict_files(
     """Write out/<id>.png for each image of the files or folders, and any of `EXTRAS` below it."""
     for extra in set(extras) - set(EXTRAS):
         raise unknown_name("output", extra, EXTRAS)
-    folder = Path(out)
+    if "://" in str(out):
+        raise UserError(f"--out is {out}, but predictions are written to a local folder.")
+    folder = Path(out).expanduser()
     paths = _find_inputs(as_list(images), folder)
     ids = dict(zip(paths, image_ids(paths), strict=True))
     places = _places(folder, extras, segmenter.classes.count)
@@ -73,7 +75,7 @@ def predict_files(
 
 def _find_inputs(sources: Sequence[PathLike], out: Path) -> list[Path]:
     found: dict[Path, Path] = {}
-    for source in map(Path, sources):
+    for source in (Path(each).expanduser() for each in sources):
         if not source.exists():
             raise UserError(f"{source} does not exist.\nGive an image file or a folder of images.")
         inside = [source]
@@ -99,7 +101,7 @@ def _places(out: Path, extras: Collection[str], classes: int) -> dict[str, list[
 
 
 def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path], out: Path) -> None:
-    """Only an earlier prediction may be replaced: the folder might hold inputs, or true masks."""
+    """Only an image's own earlier prediction may be replaced: `out` might hold true masks."""
     remedy = "Nothing was written. Choose a new folder for --out."
     inputs = {path.resolve() for path in ids}
     writers: dict[str, Path] = {}
@@ -112,6 +114,8 @@ def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path], out: Path)
                 raise UserError(f"{target} is an input, and would be overwritten.\n{remedy}")
             if target.exists() and not kind_of(target):
                 raise UserError(f"{target} exists and is no prediction of hst-jax.\n{remedy}")
+            if is_of_another_image(target, path):
+                raise UserError(f"{target} is the mask of another image than {path}.\n{remedy}")
     table = out / TABLE_FILE
     if table.exists() and not table.read_bytes().startswith(",".join(_COLUMNS).encode()):
         raise UserError(f"{table} exists and is not as hst-jax wrote it.\n{remedy}")
@@ -124,18 +128,13 @@ def _write_outputs(
     places: dict[str, list[Path]],
     name: str,
 ) -> None:
-    labels, classes = prediction.labels, segmenter.classes.count
-    if classes == 2:
-        write_png(places["mask"][0] / name, labels * np.uint8(255), "mask")
-    else:
-        palette = np.array(class_colours(classes), np.uint8).tobytes()
-        write_png(places["mask"][0] / name, labels, "labels", palette)
+    write_mask(places["mask"][0] / name, prediction.labels, segmenter.classes, source)
     for plane, place in enumerate(places.get("probabilities", ())):
         write_png(place / name, to_bytes(prediction.probabilities[plane]), "probabilities")
     for place in places.get("uncertainty", ()):
         write_png(place / name, to_bytes(prediction.uncertainty), "uncertainty")
     for place in places.get("overlays", ()):
-        write_png(place / name, overlay(segmenter.decode(source), labels), "overlays")
+        write_png(place / name, overlay(segmenter.decode(source), prediction.labels), "overlays")
 
 
 def _describe(path: Path, prediction: Prediction, class_names: Sequence[str]) -> dict[str, Any]:

@@ -1,0 +1,96 @@
+"""Read another tool's predictions: masks, or grey maps of a probability."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Shaped, UInt8
+
+from hst_jax.data.decoding import decode
+from hst_jax.data.files import some
+from hst_jax.data.mask_values import MAX_INDEX
+from hst_jax.data.masks import IGNORE, ClassMap, infer_classes, read_mask
+from hst_jax.data.parallel import in_parallel
+from hst_jax.data.raster import upright
+from hst_jax.errors import UserError
+from hst_jax.inference.marked_png import kind_of
+
+_WHITES = {1, 255, 65535}
+_LEVELS_LISTED = 8  # enough to tell masks from maps
+
+
+def are_masks(predictions: Sequence[Path], truths: Sequence[Path]) -> bool:
+    """Whether predictions of one foreground class are masks, and not probability maps.
+
+    The whole set decides: a map whose brightest pixel is 1 of 255 looks just like a 0/1 mask.
+    """
+    levels = _levels(predictions)
+    if levels <= _WHITES or (len(levels) == 1 and levels == _levels(truths)):
+        return True
+    if all(level.is_integer() for level in levels) and 0 < min(levels) <= max(levels) <= MAX_INDEX:
+        numbers = some(sorted(map(int, levels)))
+        raise UserError(
+            f"The predictions, such as {predictions[0]}, hold only {numbers} besides 0. "
+            "That looks like class numbers, but the truth has one foreground class.\n"
+            "Save them as 0/255 masks, or list all classes with --classes=0,1,2."
+        )
+    return False
+
+
+def read_labels(path: Path, classes: ClassMap) -> UInt8[np.ndarray, "H W"]:
+    if classes.count == 2:
+        grey = _grey(path)
+        return _coloured_mask(path) if grey is None else (grey > 0).astype(np.uint8)
+    if kind_of(path) == "labels":
+        return decode(path).pixels
+    labels = read_mask(path, classes)
+    # Only the truth may excuse a pixel.
+    return np.where(labels == IGNORE, 0, labels)
+
+
+def read_probability(path: Path) -> Float[np.ndarray, "H W"]:
+    """White is 1: 255 in 8 bits, 65535 in 16, and 1 in a file of floats."""
+    grey = _grey(path)
+    if grey is None:
+        return _coloured_mask(path).astype(np.float32)
+    white = np.iinfo(grey.dtype).max if grey.dtype in (np.uint8, np.uint16) else 1
+    if not 0 <= grey.min() <= grey.max() <= white:
+        raise UserError(
+            f"{path} holds values from {grey.min():g} to {grey.max():g}, which are no "
+            "probabilities.\nSave floats from 0 to 1 (logits need a sigmoid), or an 8-bit map."
+        )
+    return np.divide(grey, white, dtype=np.float32)
+
+
+def _grey(path: Path) -> Shaped[np.ndarray, "H W"] | None:
+    """The file's grey values, or None if it is drawn in colour or transparency."""
+    raster = decode(path)
+    pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
+    if raster.alpha is not None and raster.alpha.min() != raster.alpha.max():
+        return None
+    if pixels.ndim == 3 and (pixels != pixels[..., :1]).any():
+        return None
+    return upright(np.atleast_3d(pixels)[..., 0], raster.orientation)
+
+
+def _coloured_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
+    try:
+        is_binary = infer_classes([path]).count == 2
+    except UserError:
+        is_binary = False
+    if not is_binary:
+        raise UserError(
+            f"{path} has several colours, like an overlay or a heat map, but the truth has one "
+            "foreground class.\nGive masks or grey probability maps."
+        )
+    return read_mask(path, ClassMap.binary())
+
+
+def _levels(paths: Sequence[Path]) -> set[float]:
+    """The brightest few grey values of each file, without 0."""
+
+    def brightest(path: Path) -> list[float]:
+        grey = _grey(path)
+        return [] if grey is None else np.unique(grey)[-_LEVELS_LISTED:].astype(float).tolist()
+
+    return set().union(*in_parallel(brightest, paths)) - {0}

@@ -1,0 +1,100 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hst_jax.cli import main
+from hst_jax.evaluation.tables import Table
+from hst_jax.spreadsheet import read_csv, write_csv
+from tests.evaluation.drawing import bar, folder_flags
+
+NAMES = ["=1+1", "007", "a", "b", "c"]
+TRUTHS = dict.fromkeys(NAMES, bar(0, 20))
+HALF_RIGHT = dict.fromkeys(NAMES, bar(10, 30))
+
+
+@pytest.fixture
+def evaluation(tmp_path, run_eval):
+    def make(name, predictions, *flags, truths=TRUTHS):
+        run_eval(*folder_flags(tmp_path / f"{name} files", predictions, truths), *flags, out=name)
+        return str(tmp_path / name)
+
+    return make
+
+
+@pytest.fixture
+def compared(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        assert main(["compare", *arguments]) == 0
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("protocol", ["standard", "pooled"])
+def test_difference_interval_and_p_by_hand(evaluation, compared, protocol):
+    half = evaluation("half", HALF_RIGHT, f"--protocol={protocol}")
+    right = evaluation("right", TRUTHS, f"--protocol={protocol}")
+    text = compared(half, right, half, "--metrics=dice", "--format=csv")
+    better, same = csv.DictReader(io.StringIO(text))
+    assert better["protocol"] == protocol
+    figures = [float(better[key]) for key in ("difference", "low", "high", "p", "p_holm")]
+    assert figures == pytest.approx([0.5, 0.5, 0.5, 2 / 32, 4 / 32])
+    assert (float(same["difference"]), float(same["p"])) == (0, 1)
+
+
+def test_groups_known_to_one_side_are_used(evaluation, compared):
+    truths = {f"p{patient}_{slice_}": bar(0, 20) for patient in range(2) for slice_ in range(4)}
+    first = evaluation("first", dict.fromkeys(truths, bar(10, 30)), truths=truths)
+    second = evaluation("second", truths, r"--group-pattern=(p\d)", truths=truths)
+    (row,) = read_csv(compared(first, second, "--metrics=dice", "--format=csv"))
+    assert float(row["p"]) == 2 / 4
+
+
+def test_names_stay_text_in_markdown_and_latex(evaluation, compared):
+    folders = evaluation("half", HALF_RIGHT), evaluation("50%_a&b|<i>", TRUTHS)
+    assert r"50%\_a\&b\|\<i\>" in compared(*folders)
+    latex = compared(*folders, "--format=latex")
+    assert r"50\%\_a\&b\textbar{}\textless{}i\textgreater{}" in latex
+    assert "standard" in latex.splitlines()[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "truths", "expected"),
+    [
+        (["--protocol=pooled"], TRUTHS, "protocol: standard against pooled"),
+        (["--hd95-rule=monai"], TRUTHS, "hd95_rule"),
+        (["--spacing=2"], TRUTHS, "px against mm"),
+        ([], {name: TRUTHS[name] for name in NAMES[:-1]}, "only one has c"),
+        ([], {**TRUTHS, "b": bar(0, 21)}, "other true masks for b"),
+    ],
+)
+def test_unlike_evaluations_are_refused(evaluation, refusal, flags, truths, expected):
+    second = evaluation("second", truths, *flags, truths=truths)
+    assert expected in refusal("compare", evaluation("first", TRUTHS), second)
+
+
+def test_missing_or_damaged_folders_are_named(tmp_path, evaluation, refusal):
+    first = evaluation("first", TRUTHS)
+    assert "at least two" in refusal("compare", first)
+    assert "no metrics.json" in refusal("compare", first, tmp_path)
+    table = tmp_path / "first/per_image.csv"
+    table.write_text("\n".join(table.read_text().splitlines()[:-1]))
+    assert "4 rows for 5 images" in refusal("compare", first, first)
+
+
+@given(st.text(alphabet="=+-@'\"\t\r\n, a1é"))
+def test_any_name_survives_csv_and_never_starts_a_formula(name):
+    text = write_csv(["id", "score"], [{"id": name, "score": -1.5}])
+    assert read_csv(text) == [{"id": name, "score": "-1.5"}]
+    cell = list(csv.reader(io.StringIO(text, newline="")))[1][0]
+    assert not cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+
+
+def test_latex_runs_no_command_from_a_cell_or_note():
+    latex = Table(["name"], [[r"\input{x}"]], ["a\n\\input{y}"]).render("latex")
+    assert r"\textbackslash{}input\{x\}" in latex
+    assert not any(line.startswith(r"\input") for line in latex.splitlines())

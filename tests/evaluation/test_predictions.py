@@ -1,0 +1,148 @@
+"""`eval --predictions --truth`, on files as other tools save them."""
+
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.evaluation.drawing import bar, folder_flags, save
+
+TRUTHS = {"a": bar(0, 20), "b": bar(0, 2)}
+PREDICTIONS = {"a": bar(10, 30), "b": bar(0, 2)}  # Dice 0.5 and 1
+
+
+def palette_image(labels, colours):
+    picture = Image.fromarray(labels)
+    picture.putpalette(np.array(colours, np.uint8).tobytes())
+    return picture
+
+
+def test_standard_averages_images_and_pooled_sums_pixels(tmp_path, run_eval, capsys):
+    flags = folder_flags(tmp_path, PREDICTIONS, TRUTHS)
+    assert run_eval(*flags)["dice"] == {"mean": 0.75, "low": 0.5, "high": 1}
+    pooled = run_eval(*flags, "--protocol=pooled")
+    assert pooled["dice"]["mean"] == pytest.approx(120 / 220)
+    assert pooled["protocol"] == "pooled"
+    assert "pooled" in capsys.readouterr().out
+    assert "pooled" in (tmp_path / "eval/report.html").read_text()
+    with (tmp_path / "eval/per_image.csv").open() as file:
+        rows = [(row["id"], float(row["dice"]), row["protocol"]) for row in csv.DictReader(file)]
+    assert rows == [("a", 0.5, "pooled"), ("b", 1, "pooled")]
+
+
+def test_a_missed_lesion_stays_in_every_mean(tmp_path, run_eval):
+    truths = {"hit": bar(0, 9), "miss": bar(0, 9), "alarm": bar(0, 0), "none": bar(0, 0)}
+    predictions = {"hit": bar(0, 9), "miss": bar(0, 0), "alarm": bar(0, 9), "none": bar(0, 0)}
+    metrics = run_eval(*folder_flags(tmp_path, predictions, truths))
+    assert (metrics["dice"]["mean"], metrics["hd95"]["mean"]) == (0.5, 25)
+    assert metrics["empty"] == {"both_empty": 1, "missed": 1, "false_alarm": 1}
+
+
+SAVED_AS = {
+    "zero_one": lambda mask: ("", Image.fromarray(mask)),
+    "one_bit": lambda mask: ("", Image.fromarray(mask > 0)),
+    "grey_map": lambda mask: ("", Image.fromarray(np.where(mask, 128, 127).astype(np.uint8))),
+    "rgb_map": lambda mask: ("", Image.fromarray(mask * 100 + 80).convert("RGB")),
+    "sixteen_bit_map": lambda mask: ("", Image.fromarray(mask * np.uint16(30000) + 9000)),
+    "sixteen_bit_0_255": lambda mask: ("", Image.fromarray(mask * np.uint16(255))),
+    "float_map": lambda mask: (".tif", Image.fromarray(mask * np.float32(0.3) + 0.4)),
+    "dark_red": lambda mask: ("", Image.fromarray(np.dstack([mask * 128, 0 * mask, 0 * mask]))),
+    "palette": lambda mask: ("", palette_image(mask, [(0, 0, 0), (128, 0, 0)])),
+    "suffix": lambda mask: ("_mask", Image.fromarray(mask * 255)),
+    "pred_suffix": lambda mask: ("_pred", Image.fromarray(mask * 255)),
+}
+
+
+@pytest.mark.parametrize("kind", SAVED_AS)
+def test_every_way_of_saving_a_prediction_scores_the_same(tmp_path, run_eval, kind):
+    saved = {name: SAVED_AS[kind](mask) for name, mask in PREDICTIONS.items()}
+    files = {name + ending: picture for name, (ending, picture) in saved.items()}
+    assert run_eval(*folder_flags(tmp_path, files, TRUTHS))["dice"]["mean"] == 0.75
+
+
+def test_a_faint_map_among_others_is_not_taken_for_a_zero_one_mask(tmp_path, run_eval):
+    maps = {"a": Image.fromarray(TRUTHS["a"] * 240 + 10), "b": Image.fromarray(TRUTHS["b"])}
+    assert run_eval(*folder_flags(tmp_path, maps, TRUTHS))["empty"]["missed"] == 1
+
+
+def test_logits_are_refused(tmp_path, refusal):
+    logits = {f"{name}.tif": Image.fromarray(m * np.float32(9) - 4) for name, m in TRUTHS.items()}
+    message = refusal("eval", *folder_flags(tmp_path, logits, TRUTHS), f"--out={tmp_path}/e")
+    assert "a.tif" in message
+    assert "0 to 1" in message
+
+
+def test_a_mask_without_a_prediction_is_an_error_unless_asked(tmp_path, run_eval, refusal):
+    flags = folder_flags(tmp_path, PREDICTIONS, {**TRUTHS, "forgotten": bar(0, 5)})
+    assert "forgotten" in refusal("eval", *flags, f"--out={tmp_path}/eval")
+    assert not (tmp_path / "eval").exists()
+    metrics = run_eval(*flags, "--only-predicted")
+    assert metrics["n"] == 2
+    assert "1 of 3" in " ".join(metrics["notes"])
+
+
+def test_another_size_is_an_error_unless_asked(tmp_path, run_eval, refusal):
+    halved = {name: mask[::2, ::2] for name, mask in PREDICTIONS.items()}
+    flags = folder_flags(tmp_path, halved, TRUTHS)
+    assert "--resize" in refusal("eval", *flags, f"--out={tmp_path}/eval")
+    assert run_eval(*flags, "--resize")["dice"]["mean"] == 0.75
+
+
+def test_repeated_stems_pair_by_folder_and_are_never_guessed(tmp_path, run_eval, refusal):
+    truths = {"p1/0": bar(0, 20), "p2/0": bar(0, 2)}
+    flags = folder_flags(tmp_path, {"p1/0": bar(10, 30), "p2/0": bar(0, 2)}, truths)
+    assert run_eval(*flags)["dice"]["mean"] == 0.75
+    flags = folder_flags(tmp_path / "2", {"x/a": bar(0, 2), "y/a": bar(0, 9)}, {"a": bar(0, 2)})
+    assert "x/a.png" in refusal("eval", *flags, f"--out={tmp_path}/eval")
+
+
+def test_spacing_and_scoring_size(tmp_path, run_eval):
+    flags = folder_flags(tmp_path, {"a": bar(0, 30)}, {"a": bar(0, 20)})
+    assert run_eval(*flags)["hd95"]["mean"] == 10
+    in_mm = run_eval(*flags, "--spacing=0.5")
+    assert (in_mm["hd95"]["mean"], in_mm["unit"]) == (5, "mm")
+    assert run_eval(*flags, "--size=120")["hd95"]["mean"] == 30
+
+
+def test_groups_widen_the_interval(tmp_path, run_eval):
+    names = [f"p{patient}_{slice_}" for patient in range(4) for slice_ in range(6)]
+    predictions = {name: bar(0, 5 + 5 * int(name[1])) for name in names}
+    flags = folder_flags(tmp_path, predictions, dict.fromkeys(names, bar(0, 20)))
+    grouped = run_eval(*flags, r"--group-pattern=(p\d)_")
+    assert "4 groups" in grouped["intervals"]
+    assert grouped["dice"]["low"] < run_eval(*flags)["dice"]["low"] - 0.05
+
+
+def test_each_of_several_classes_is_scored(tmp_path, run_eval, refusal):
+    colours = [(0, 0, 0), (255, 0, 0), (0, 255, 0)]
+    truth = palette_image(bar(0, 10) + 2 * bar(20, 30), colours)
+    predicted = palette_image(bar(0, 10) + 2 * bar(25, 35), colours)
+    flags = folder_flags(tmp_path, {"a": predicted}, {"a": truth})
+    metrics = run_eval(*flags)
+    assert [scores["dice"]["mean"] for scores in metrics["classes"].values()] == [1, 0.5]
+    assert metrics["dice"]["mean"] == 0.75
+    assert "one foreground" in refusal("eval", *flags, "--protocol=pranet", f"--out={tmp_path}/e")
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--protocol=pranett", "Did you mean 'pranet'"),
+        ("--spacing=0", "positive"),
+        ("--size=100000", "8192"),
+        ("--tolerance=nan", "tolerance"),
+        ("--group-pattern=(", "pattern"),
+        ("--flips", "--flips"),
+        ("--truth=nowhere", "nowhere"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, refusal, flag, expected):
+    flags = folder_flags(tmp_path, PREDICTIONS, TRUTHS)
+    assert expected in refusal("eval", *flags, flag, f"--out={tmp_path}/eval")
+
+
+def test_a_damaged_prediction_is_named(tmp_path, refusal):
+    flags = folder_flags(tmp_path, PREDICTIONS, TRUTHS)
+    (save(tmp_path / "predictions", {}) / "b.png").write_bytes(b"not a picture")
+    assert "b.png" in refusal("eval", *flags, f"--out={tmp_path}/eval")

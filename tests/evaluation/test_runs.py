@@ -1,0 +1,163 @@
+"""Evaluating a run. The runs have real folders and data, and random weights."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import hst_jax
+from hst_jax.cli import main
+from hst_jax.config.data import DataSettings
+from hst_jax.data.dataset import load_dataset
+from hst_jax.errors import UserError
+from hst_jax.runs import Run
+from tests.evaluation.drawing import save
+from tests.inference.stored import photograph, weights_file
+
+
+def labelled(folder, seeds, classes=2):
+    for seed in seeds:
+        pixels = photograph(seed, (40 + seed % 5, 52))
+        labels = np.digitize(pixels[..., 0], [120, 160][: classes - 1]).astype(np.uint8)
+        save(folder / "images", {f"i{seed}": Image.fromarray(pixels)})
+        save(folder / "masks", {f"i{seed}": labels}, scale=255 // (classes - 1))
+    return folder
+
+
+def make_run(root, classes=2, seed=0):
+    """Thirteen test images."""
+    data = root / "data"
+    for split, seeds in {"train": range(3), "val": range(3, 5), "test": range(5, 18)}.items():
+        labelled(data / split, seeds, classes)
+    config = hst_jax.get_config("custom:unet,tiny", [f"--config.data.root={data}"])
+    dataset = load_dataset(DataSettings(**config.data.to_dict()))
+    weights_file(root / "run", classes=dataset.classes, seed=seed)
+    run = Run(root / "run")
+    run.create(
+        config.to_dict(),
+        {split: [sample.id for sample in samples] for split, samples in dataset.splits.items()},
+        {
+            "fingerprint": dataset.fingerprint,
+            "notes": dataset.notes,
+            "signatures": {split: dataset.signatures(split) for split in ("train", "validation")},
+        },
+    )
+    run.write_history([{"step": config.train.steps, "loss": 1.0, "validation_dice": 0.5}])
+    return root / "run"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return make_run(tmp_path)
+
+
+def rows_of(folder):
+    with (folder / "per_image.csv").open() as file:
+        return {row["id"]: row for row in csv.DictReader(file)}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_eval_scores_the_masks_that_predict_writes(tmp_path, run_eval, classes):
+    run, test = make_run(tmp_path, classes), tmp_path / "data/test"
+    metrics = hst_jax.evaluate(run)
+    assert metrics == json.loads((run / "eval/metrics.json").read_text())
+    assert metrics["n"] == 13
+    assert 0 < metrics["dice"]["low"] < metrics["dice"]["mean"] < metrics["dice"]["high"] < 1
+
+    flags = [f"--workdir={run}", f"--images={test}/images", f"--out={tmp_path}/masks"]
+    assert main(["predict", *flags, "--probabilities", "--overlays"]) == 0
+    run_eval(f"--predictions={tmp_path}/masks", f"--truth={test}/masks")
+    assert rows_of(tmp_path / "eval") == rows_of(run / "eval")
+
+
+def test_dice_is_taken_at_the_masks_own_size(tmp_path, run):
+    hst_jax.evaluate(run)
+    predicted = hst_jax.load(run).predict(tmp_path / "data/test/images/i7.png")
+    truth = np.asarray(Image.open(tmp_path / "data/test/masks/i7.png")) > 0
+    dice = 2 * np.sum(predicted & truth) / (predicted.sum() + truth.sum())
+    assert float(rows_of(run / "eval")["i7"]["dice"]) == pytest.approx(dice)
+
+
+def test_notes_stand_beside_the_score_and_validation_has_its_own_folder(run, capsys):
+    Run(run).write_history([{"step": 1, "loss": 1.0}])
+    capsys.readouterr()
+    assert main(["eval", f"--workdir={run}", "--split=validation"]) == 0
+    assert not (run / "eval").exists()
+    assert sorted(rows_of(run / "eval-validation")) == ["i3", "i4"]
+    outputs = [capsys.readouterr().out.partition("Dice")[2]]
+    outputs += [(run / "eval-validation" / f).read_text() for f in ("metrics.json", "report.html")]
+    for expected in (Run(run).data()["notes"][0][:20], "no test score", "not finished"):
+        assert all(expected in text for text in outputs)
+    assert "custom:unet,tiny" in outputs[-1]
+    assert "Learning curves" in outputs[-1]
+
+
+def test_moved_data_is_found_with_data_root(tmp_path, run, run_eval, refusal):
+    (tmp_path / "data").rename(tmp_path / "elsewhere")
+    assert "--data-root" in refusal("eval", f"--workdir={run}")
+    assert run_eval(f"--workdir={run}", f"--data-root={tmp_path}/elsewhere")["n"] == 13
+
+
+def test_changed_data_is_refused(tmp_path, run, refusal):
+    mask = tmp_path / "data/test/masks/i5.png"
+    Image.open(mask).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(mask)
+    assert "an image or a mask is not" in refusal("eval", f"--workdir={run}")
+    labelled(tmp_path / "data/test", [99])
+    assert "new: i99" in refusal("eval", f"--workdir={run}")
+
+
+def test_other_data_is_checked_against_the_training_images(tmp_path, run):
+    other = labelled(tmp_path / "other", [50, 51])
+    assert not any("Leak" in note for note in hst_jax.evaluate(run, data=other)["notes"])
+    for kind in ("images", "masks"):
+        shutil.copy(tmp_path / f"data/train/{kind}/i0.png", other / f"{kind}/renamed.png")
+    hst_jax.evaluate(run, data=other)
+    assert "Leak: 1 of these 3" in (run / "eval-other/report.html").read_text()
+    assert not (run / "eval").exists()
+
+
+def test_several_test_sets_get_a_folder_each_and_a_plain_average(tmp_path, run, capsys):
+    labelled(tmp_path / "sets/TrainDataset", [40, 41])
+    labelled(tmp_path / "sets/TestDataset/Kvasir", [50])
+    labelled(tmp_path / "sets/TestDataset/CVC-300", [51, 52, 53])
+    out = tmp_path / "eval"
+    metrics = hst_jax.evaluate(run, data=tmp_path / "sets", out=out, protocol="pranet")
+    means = [
+        np.mean([float(row["dice"]) for row in rows_of(out / name).values()])
+        for name in ("Kvasir", "CVC-300")
+    ]
+    assert (metrics["n"], metrics["subsets"]["CVC-300"]["n"]) == (4, 3)
+    assert metrics["dice"]["mean"] == pytest.approx(np.mean(means))
+    assert 'href="CVC-300/report.html"' in (out / "report.html").read_text()
+    capsys.readouterr()
+    assert main(["compare", str(out), str(out), "--metrics=dice", "--format=csv"]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 3
+
+
+def test_an_ensemble_is_not_scored_on_a_members_training_images(tmp_path, run):
+    other = Run(make_run(tmp_path / "other", seed=1))
+    both = [run, other.path]
+    assert hst_jax.evaluate(both, out=tmp_path / "eval")["n"] == 13
+    other.create(other.config(), other.splits(), other.data() | {"fingerprint": "another fold"})
+    with pytest.raises(UserError, match="training images"):
+        hst_jax.evaluate(both, out=tmp_path / "eval")
+
+
+@pytest.mark.full
+def test_thirteen_images_on_eight_devices_give_the_same_thirteen_rows(tmp_path, run):
+    hst_jax.evaluate(run, batch_size=3)
+    program = "import sys, hst_jax; hst_jax.evaluate(sys.argv[1], out=sys.argv[2])"
+    subprocess.run(
+        [sys.executable, "-c", program, run, tmp_path / "eight"],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"},
+        check=True,
+    )
+    assert len(rows_of(tmp_path / "eight")) == 13
+    for name in ("per_image.csv", "metrics.json", "report.html"):
+        assert (tmp_path / "eight" / name).read_bytes() == (run / "eval" / name).read_bytes()

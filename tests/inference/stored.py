@@ -1,0 +1,45 @@
+"""Tiny models with random weights, saved as a run would save them."""
+
+import functools
+
+import jax
+import numpy as np
+from scipy import ndimage
+
+import hst_jax
+from hst_jax.data.masks import ClassMap
+from hst_jax.models.registry import build_model, initial_variables
+from hst_jax.weights import StoredWeights, save_weights
+
+BINARY = ClassMap.binary()
+THREE_CLASSES = ClassMap(("background", "left", "right"), values=(0, 100, 200))
+
+
+def photograph(seed, shape=(37, 53)):
+    """Smooth random colours, as uint8."""
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(*shape, 3)), (4, 4, 0))
+    return np.rint(255 * (field - field.min()) / np.ptp(field)).astype(np.uint8)
+
+
+@functools.cache
+def random_weights(presets="unet", classes=BINARY, seed=0, size=32):
+    """No array is zero, so that every part of the model shows in its output."""
+    spec = hst_jax.get_config(f"demo:{presets},tiny").model.to_dict()
+    model = build_model(spec, classes.count)
+    shapes = jax.eval_shape(functools.partial(initial_variables, model), jax.random.key(0))
+    random = np.random.default_rng(seed)
+
+    def draw(path, shape):
+        deviation = np.prod(shape.shape[:-1]) ** -0.5 if shape.ndim > 1 else 0.1
+        values = random.normal(path[-1].key == "scale", deviation, shape.shape)
+        if shape.ndim > 1:  # centred, or a constant would swamp the image and fill the mask
+            values -= values.mean(axis=tuple(range(shape.ndim - 1)))
+        return values.astype(np.float32)
+
+    return StoredWeights(jax.tree.map_with_path(draw, shapes), spec, classes.to_json(), size)
+
+
+def weights_file(folder, *arguments, **options):
+    folder.mkdir(parents=True, exist_ok=True)
+    save_weights(folder / "weights.safetensors", random_weights(*arguments, **options))
+    return folder / "weights.safetensors"
