@@ -28,12 +28,14 @@ def paper_table(results: Sequence[Result], paper: PaperTable, notes: Sequence[st
         for part, subset, metrics in _parts(result.evaluations, folds):
             row = {"Model": result.variant, "Protocol": folds[0]["protocol"]}
             row |= {"Test set": part or "test", "Images": metrics["n"]}
-            published = paper.figures.get(result.variant, {}).get(subset)
+            published = paper.figures.get(result.variant, {}).get(
+                subset, [None] * len(paper.metrics)
+            )
             for index, name in enumerate(paper.metrics):
                 label = metric_label(name, folds[0]["unit"])
                 row[label] = format_interval(name, metrics[name])
                 if paper.figures:
-                    row[f"{label}, paper"] = _as_printed(name, published and published[index])
+                    row[f"{label}, paper"] = _as_printed(name, published[index], paper.digits)
             rows.append(row)
     lines = [*method, "In brackets: 95% bootstrap intervals.", *notes, *paper.caveats, *caveats]
     return Table(list(rows[0]), [list(row.values()) for row in rows], list(dict.fromkeys(lines)))
@@ -61,8 +63,5 @@ def _parts(
         yield name, name, folds[0]
 
 
-def _as_printed(metric: str, figure: float | None) -> str:
-    if figure is None:
-        return ""
-    digits = 2 if metric in DISTANCES else 3 if round(figure, 3) == figure else 4
-    return f"{figure:.{digits}f}"
+def _as_printed(metric: str, figure: float | None, digits: int) -> str:
+    return "" if figure is None else f"{figure:.{2 if metric in DISTANCES else digits}f}"

@@ -17,6 +17,7 @@ class PaperTable:
     caveats: tuple[str, ...]
     protocols: tuple[str, ...] = ("standard",)
     size: int | None = None  # where the paper scores on a square
+    digits: int = 3  # that the paper prints of an overlap score
 
 
 AVERAGE = "Average of sets"
@@ -129,6 +130,7 @@ PAPER_TABLES = {
         figures=_one_set(mt_unet=(0.8818, 9.47), swin_unet=(0.8710, None)),
         caveats=_SECOND_PAPER,
         size=512,
+        digits=4,
     ),
     "chest_xray": PaperTable(
         source=_MT_UNET,
@@ -137,5 +139,6 @@ PAPER_TABLES = {
         figures=_one_set(mt_unet=(0.9801, None)),
         caveats=_SECOND_PAPER,
         size=512,
+        digits=4,
     ),
 }

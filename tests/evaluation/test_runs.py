@@ -9,25 +9,15 @@ import sys
 
 import numpy as np
 import pytest
+from etils.epath import backend
+from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 import hst_jax
 from hst_jax.cli import main
-from hst_jax.config.data import DataSettings
-from hst_jax.data.dataset import load_dataset
 from hst_jax.errors import UserError
 from hst_jax.runs import Run
-from tests.evaluation.drawing import save
-from tests.inference.stored import photograph, weights_file
-
-
-def labelled(folder, seeds, classes=2):
-    for seed in seeds:
-        pixels = photograph(seed, (40 + seed % 5, 52))
-        labels = np.digitize(pixels[..., 0], [120, 160][: classes - 1]).astype(np.uint8)
-        save(folder / "images", {f"i{seed}": Image.fromarray(pixels)})
-        save(folder / "masks", {f"i{seed}": labels}, scale=255 // (classes - 1))
-    return folder
+from tests.evaluation.stored_runs import labelled, stand_in_for_training
 
 
 def make_run(root, classes=2, seed=0):
@@ -36,19 +26,7 @@ def make_run(root, classes=2, seed=0):
     for split, seeds in {"train": range(3), "val": range(3, 5), "test": range(5, 18)}.items():
         labelled(data / split, seeds, classes)
     config = hst_jax.get_config("custom:unet,tiny", [f"--config.data.root={data}"])
-    dataset = load_dataset(DataSettings(**config.data.to_dict()))
-    weights_file(root / "run", classes=dataset.classes, seed=seed)
-    run = Run(root / "run")
-    run.create(
-        config.to_dict(),
-        {split: [sample.id for sample in samples] for split, samples in dataset.splits.items()},
-        {
-            "fingerprint": dataset.fingerprint,
-            "notes": dataset.notes,
-            "signatures": {split: dataset.signatures(split) for split in ("train", "validation")},
-        },
-    )
-    run.write_history([{"step": config.train.steps, "loss": 1.0, "validation_dice": 0.5}])
+    stand_in_for_training(config, root / "run", seed)
     return root / "run"
 
 
@@ -147,6 +125,25 @@ def test_an_ensemble_is_not_scored_on_a_members_training_images(tmp_path, run):
     other.create(other.config(), other.splits(), other.data() | {"fingerprint": "another fold"})
     with pytest.raises(UserError, match="training images"):
         hst_jax.evaluate(both, out=tmp_path / "eval")
+
+
+def test_run_and_evaluation_folders_may_be_in_a_bucket(run, monkeypatch):
+    class Bucket(MemoryFileSystem):
+        protocol = "gs"
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).removeprefix("gs:/"))
+
+    bucket = Bucket()
+    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", lambda name: bucket)
+    monkeypatch.setenv("EPATH_USE_TF", "false")
+    for path in run.iterdir():
+        bucket.pipe(f"gs://bucket/run/{path.name}", path.read_bytes())
+    metrics = hst_jax.evaluate("gs://bucket/run")
+    assert json.loads(bucket.cat("gs://bucket/run/eval/metrics.json")) == metrics
+    assert metrics["dice"] == hst_jax.evaluate(run)["dice"]
+    assert main(["compare", "gs://bucket/run", str(run)]) == 0
 
 
 @pytest.mark.full
