@@ -9,7 +9,7 @@ from hst_jax.errors import UserError
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.evaluation.surface import HD95_RULES
 
-_RUN_OPTIONS = ("data", "data_root", "split", "flips", "batch_size")
+_RUN_OPTIONS = ("data", "data_root", "image_folder", "mask_folder", "split", "flips", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")
 _FOLDER_OPTIONS = ("images", "only_predicted", "resize", *_MASK_KEYS)
 _SHARED_OPTIONS = ("out", "group_pattern", "protocol", "hd95_rule", "tolerance", "size", "spacing")
@@ -23,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", choices=("test", "validation"), help="validation goes to RUN/eval-validation")
     add("--data-root", "--config.data.root", metavar="FOLDER", help="the run's data, if it moved")
     add("--data", metavar="FOLDER", help="other labelled images; goes to RUN/eval-FOLDER")
+    for kind in ("image", "mask"):
+        flags = f"--{kind}-folder", f"--config.data.{kind}_folder"
+        add(*flags, metavar="NAME", help=f"with --data: its {kind} folder, if oddly named")
 
     add = parser.add_argument_group("any tool's predictions, in place of a run").add_argument
     add("--predictions", metavar="DIR", help="masks or grey probability maps")
@@ -40,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=float, help=f"of surface Dice, px or mm (default: {Scoring.tolerance})")
     add("--size", type=int, metavar="N", help="score at NxN px, not at each mask's own size")
     add("--spacing", type=millimetres, metavar="MM[,MM]", help="between rows and between columns")
-    add("--group-pattern", metavar="REGEX", help="finds the patient or video in a file's name")
+    flags = "--group-pattern", "--config.data.group_pattern"
+    add(*flags, metavar="REGEX", help="finds the patient or video in a file's name")
     hosts.add_arguments(parser)
 
 
@@ -53,6 +57,8 @@ def run(args: argparse.Namespace) -> None:
     given = {
         k: value for k, value in vars(args).items() if value is not None and value is not False
     }
+    own: tuple[str, ...]
+    foreign: tuple[str, ...]
     if args.workdir:
         mode, own, foreign = "--workdir", _RUN_OPTIONS, ("predictions", "truth", *_FOLDER_OPTIONS)
     elif args.predictions and args.truth and args.out:

@@ -28,6 +28,7 @@ _NOT_RECIPE = (
     "data.cache_dir",
     "data.fold",
     "compute",
+    "data.synthetic_count",
     "checkpoint",
     "log",
 )
@@ -130,12 +131,12 @@ def _notes(config: ConfigDict, paper: PaperTable, baselines: bool) -> list[str]:
     ours = flatten(config.to_dict())
     theirs = flatten(hst_jax.get_config(f"{config.name}:paper_split").to_dict())
     changes = [
-        f"{key} = {value!r}, not {theirs[key]!r}"
+        f"{key}={value!r}"
         for key, value in ours.items()
         if theirs.get(key, value) != value and not {key, key.partition(".")[0]} & set(_NOT_RECIPE)
     ]
     if changes:
-        notes.append(f"Not the paper's recipe, so its figures are no target: {'; '.join(changes)}.")
+        notes.append(f"These keys depart from the paper's model and recipe: {'; '.join(changes)}.")
     if baselines:
         notes.append("The paper gives no recipe for its baselines; ours use their own presets'.")
     return notes

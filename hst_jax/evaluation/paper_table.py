@@ -1,15 +1,17 @@
 """Our evaluations in the layout of a paper's table, beside its figures."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 from etils import epath
 
+from hst_jax.config.presets import MODELS
 from hst_jax.data.known import POLYP_TEST_SETS
 from hst_jax.evaluation import folders, summary, wording
 from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import DISTANCES, format_interval, metric_label
-from hst_jax.evaluation.published import AVERAGE, PaperTable
+from hst_jax.evaluation.published import AVERAGE, Figures, PaperTable
 from hst_jax.evaluation.tables import Table
 
 
@@ -26,19 +28,34 @@ def paper_table(results: Sequence[Result], paper: PaperTable, notes: Sequence[st
         method.append(wording.describe_protocol(folds[0]))
         caveats += [note for fold in folds for note in fold["notes"]]
         for part, subset, metrics in _parts(result.evaluations, folds):
-            row = {"Model": result.variant, "Protocol": folds[0]["protocol"]}
-            row |= {"Test set": part or "test", "Images": metrics["n"]}
-            published = paper.figures.get(result.variant, {}).get(
-                subset, [None] * len(paper.metrics)
-            )
-            for index, name in enumerate(paper.metrics):
-                label = metric_label(name, folds[0]["unit"])
-                row[label] = format_interval(name, metrics[name])
-                if paper.figures:
-                    row[f"{label}, paper"] = _as_printed(name, published[index], paper.digits)
-            rows.append(row)
+            ours = [format_interval(name, metrics[name]) for name in paper.metrics]
+            published = paper.figures.get(result.variant, {}).get(subset)
+            start = [result.variant, folds[0]["protocol"], part or "test", metrics["n"]]
+            rows.append(start + _beside(ours, published, paper))
+    for model in paper.figures:
+        if model in MODELS and all(result.variant != model for result in results):
+            part, published = list(paper.figures[model].items())[-1]  # the one set, or the average
+            ours = ["not run"] * len(paper.metrics)
+            rows.append([model, "", part or "test", "", *_beside(ours, published, paper)])
+
+    unit = folders.read_metrics(results[0].evaluations[0])["unit"]
+    header = ["Model", "Protocol", "Test set", "Images"]
+    for name in paper.metrics:
+        header.append(metric_label(name, unit))
+        header += [f"{metric_label(name, 'px')}, paper"] if paper.figures else []
     lines = [*method, "In brackets: 95% bootstrap intervals.", *notes, *paper.caveats, *caveats]
-    return Table(list(rows[0]), [list(row.values()) for row in rows], list(dict.fromkeys(lines)))
+    return Table(header, rows, list(dict.fromkeys(lines)))
+
+
+def _beside(ours: Sequence[str], published: Figures | None, paper: PaperTable) -> list[str]:
+    """Each of our cells, followed by the paper's figure with the digits that it prints."""
+    if not paper.figures:
+        return list(ours)
+    cells = []
+    for name, cell, figure in itertools.zip_longest(paper.metrics, ours, published or ()):
+        digits = 2 if name in DISTANCES else paper.digits
+        cells += [cell, "" if figure is None else f"{figure:.{digits}f}"]
+    return cells
 
 
 def _parts(
@@ -61,7 +78,3 @@ def _parts(
     else:
         name = folds[0]["about"].get("test set", "")
         yield name, name, folds[0]
-
-
-def _as_printed(metric: str, figure: float | None, digits: int) -> str:
-    return "" if figure is None else f"{figure:.{2 if metric in DISTANCES else digits}f}"

@@ -21,7 +21,7 @@ from hst_jax.evaluation.folders import REPORT_FILE, Metrics, subset_folder
 from hst_jax.inference.overlay import GREEN, RED, paint, to_bytes
 
 _EXAMPLES_OF_A_KIND = 3
-_PICTURE_SIDE = 320
+_PICTURE_SIDE = 400
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ from hst_jax import hosts
 from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import Dataset, Sample, load_dataset, load_labelled, seen_before
 from hst_jax.data.files import some
+from hst_jax.data.masks import ClassMap
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.folders import Metrics
@@ -31,6 +32,8 @@ def evaluate(
     data_root: PathLike | None = None,
     split: str = "test",
     group_pattern: str = "",
+    image_folder: str = "",
+    mask_folder: str = "",
     flips: bool = False,
     batch_size: int | None = None,
     out: PathLike | None = None,
@@ -44,6 +47,7 @@ def evaluate(
         data_root: where the run's own data lies now, if it has moved.
         split: "test" or "validation", of the run's own data.
         group_pattern: with `data`, the regular expression that finds a group in a file's name.
+        image_folder, mask_folder: with `data`, its folders' names, if they are unusual.
         flips: average over each image's four mirror images.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
@@ -59,8 +63,8 @@ def evaluate(
         raise UserError(
             "--data scores other images; --data-root and --split are for the run's own."
         )
-    if group_pattern and not data:
-        raise UserError("--group-pattern needs --data: the run's own images keep their groups.")
+    if (group_pattern or image_folder or mask_folder) and not data:
+        raise UserError("--group-pattern, --image-folder and --mask-folder need --data.")
     paths = as_list(workdir)
     if len(paths) > 1 and not out:
         raise UserError("An ensemble's evaluation belongs to no one run: give --out=DIR.")
@@ -70,7 +74,15 @@ def evaluate(
     runs = [Run(path) for path in paths]
     settings = DataSettings(**runs[0].config()["data"])
     if data:
-        dataset, notes = _other_data(runs, settings, segmenter, data, group_pattern)
+        other = DataSettings(
+            root=os.fspath(data),
+            window=settings.window,
+            cache_dir=settings.cache_dir,
+            group_pattern=group_pattern,
+            image_folder=image_folder or settings.image_folder,
+            mask_folder=mask_folder or settings.mask_folder,
+        )
+        dataset, notes = _other_data(runs, other, segmenter.classes)
     else:
         dataset = _own_data(runs, settings, data_root)
         notes = list(dataset.notes)
@@ -86,7 +98,7 @@ def evaluate(
 
     about = {
         "config": " + ".join(dict.fromkeys(_config_name(run) for run in runs)),
-        "run": " + ".join(map(os.fspath, paths)),
+        "run": " + ".join(os.fspath(path) for path in paths),
         "weights of step": " + ".join(map(str, segmenter.steps)),
         **({"data": os.fspath(data)} if data else {"split": split}),
         **({"averaged over": "flips"} if flips else {}),
@@ -161,14 +173,11 @@ def _change_since_training(run: Run, dataset: Dataset) -> str | None:
 
 
 def _other_data(
-    runs: Sequence[Run], settings: DataSettings, segmenter: Segmenter, root: PathLike, pattern: str
+    runs: Sequence[Run], settings: DataSettings, classes: ClassMap
 ) -> tuple[Dataset, list[str]]:
-    """Other images, read as the run read its own, with notes on those that it has seen."""
-    settings = dataclasses.replace(
-        settings, root=os.fspath(root), source="folder", tfds_name="", group_pattern=pattern
-    )
+    """Other images, with a note on those that the runs have seen."""
     with hosts.leader_first():
-        dataset = load_labelled(settings, segmenter.classes)
+        dataset = load_labelled(settings, classes)
     seen = {id_ for run in runs for id_ in seen_before(dataset, run.data()["signatures"])}
     notes = list(dataset.notes)
     if seen:

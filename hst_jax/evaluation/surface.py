@@ -2,7 +2,7 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import ndimage, spatial
+from scipy import ndimage
 
 Mask = Bool[np.ndarray, "H W"]
 
@@ -28,8 +28,9 @@ def surface_scores(
         diagonal = float(np.hypot(*np.multiply(truth.shape, spacing)))
         return {"hd95": diagonal, "assd": diagonal, "surface_dice": 0.0}
 
-    ours, theirs = (_outline_points(mask) * spacing for mask in (predicted, truth))
-    directed = [spatial.KDTree(theirs).query(ours)[0], spatial.KDTree(ours).query(theirs)[0]]
+    box = _bounding_box(predicted | truth)  # a lesion is often a small part of a large photograph
+    ours, theirs = outline(predicted[box]), outline(truth[box])
+    directed = [_distances(ours, theirs, spacing), _distances(theirs, ours, spacing)]
     both = np.concatenate(directed)
     if hd95_rule == "medpy":
         hd95 = np.percentile(both, 95)
@@ -43,8 +44,14 @@ def surface_scores(
     }
 
 
-def _outline_points(mask: Mask) -> Float[np.ndarray, "n 2"]:
-    # Lesions are often a small part of a large photograph: erode only their bounding box.
+def _bounding_box(mask: Mask) -> tuple[slice, slice]:
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    box = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    return np.argwhere(outline(box)) + np.array([rows[0], columns[0]], float)
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def _distances(start: Mask, end: Mask, spacing: tuple[float, float]) -> Float[np.ndarray, " n"]:
+    """From each pixel of `start` to the nearest of `end`, in time linear in the image's area."""
+    nearest = ndimage.distance_transform_edt(
+        ~end, spacing, return_distances=False, return_indices=True
+    )
+    return np.linalg.norm((nearest[:, start].T - np.argwhere(start)) * spacing, axis=1)

@@ -4,7 +4,7 @@ import collections
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from hst_jax.data.images import image_from_array, read_image, to_working_size
 from hst_jax.data.masks import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.inference.prediction import Prediction
+from hst_jax.models.base import Logits
 from hst_jax.models.registry import build_model
 from hst_jax.weights import StoredWeights, load_weights
 
@@ -31,7 +32,7 @@ def forward_function(stored: StoredWeights) -> Forward:
     model = build_model(stored.model, ClassMap.from_json(stored.classes).count)
 
     def forward(variables: Any, images: Float[Array, "b s s 3"]) -> Float[Array, "b s s k"]:
-        return model.apply(variables, images).main
+        return cast(Logits, model.apply(variables, images)).main
 
     return forward
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.evaluation.drawing import bar, folder_flags, save
+from tests.data.builders import write_dicom
+from tests.evaluation.drawing import bar, folder_flags
 
 TRUTHS = {"a": bar(0, 20), "b": bar(0, 2)}
 PREDICTIONS = {"a": bar(10, 30), "b": bar(0, 2)}  # Dice 0.5 and 1
@@ -105,6 +106,27 @@ def test_spacing_and_scoring_size(tmp_path, run_eval):
     assert run_eval(*flags, "--size=120")["hd95"]["mean"] == 30
 
 
+def test_dicom_spacing_is_used_only_if_every_image_has_it(tmp_path, run_eval):
+    masks = dict.fromkeys("ab", bar(0, 30)), dict.fromkeys("ab", bar(0, 20))
+    flags = [*folder_flags(tmp_path, *masks), f"--images={tmp_path}/images"]
+    (tmp_path / "images").mkdir()
+    write_dicom(tmp_path / "images/a.dcm", bar(0, 9), PixelSpacing=[3, 0.5])
+    write_dicom(tmp_path / "images/b.dcm", bar(0, 9))
+    mixed = run_eval(*flags)
+    assert (mixed["hd95"]["mean"], mixed["unit"]) == (10, "px")
+    assert "1 of 2 images give no spacing" in mixed["notes"][0]
+    write_dicom(tmp_path / "images/b.dcm", bar(0, 9), PixelSpacing=[3, 0.25])
+    known = run_eval(*flags)
+    assert (known["hd95"]["mean"], known["unit"]) == ((5 + 2.5) / 2, "mm")
+
+
+def test_classes_can_be_settled_by_flags(tmp_path, run_eval):
+    truth = Image.fromarray(bar(0, 20) + 255 * bar(20, 30))
+    flags = folder_flags(tmp_path, {"a": bar(0, 30)}, {"a": truth})
+    assert run_eval(*flags, "--ignore=255")["dice"]["mean"] == 1
+    assert run_eval(*flags, "--config.data.classes=nonzero")["hd95"]["mean"] == 0
+
+
 def test_groups_widen_the_interval(tmp_path, run_eval):
     names = [f"p{patient}_{slice_}" for patient in range(4) for slice_ in range(6)]
     predictions = {name: bar(0, 5 + 5 * int(name[1])) for name in names}
@@ -144,5 +166,5 @@ def test_mistakes_are_named(tmp_path, refusal, flag, expected):
 
 def test_a_damaged_prediction_is_named(tmp_path, refusal):
     flags = folder_flags(tmp_path, PREDICTIONS, TRUTHS)
-    (save(tmp_path / "predictions", {}) / "b.png").write_bytes(b"not a picture")
+    (tmp_path / "predictions/b.png").write_bytes(b"not a picture")
     assert "b.png" in refusal("eval", *flags, f"--out={tmp_path}/eval")

@@ -54,7 +54,7 @@ def test_ablations_stand_beside_the_papers_figures_at_its_size(tmp_path, trained
     at_512 = evaluate(tmp_path / "runs/covid_ct_tiny_paper_split", size=512, out=tmp_path / "e")
     assert rows[0]["HD95 (px)"].startswith(f"{at_512['hd95']['mean']:.2f} [")
     notes = capsys.readouterr().out.partition("Dice, paper")[2]
-    for expected in ("512x512", "train.steps = 2", "9:1 split is not published"):
+    for expected in ("512x512", "train.steps=2", "9:1 split is not published"):
         assert expected in notes
 
 
@@ -63,7 +63,12 @@ def test_the_cross_study_is_scored_under_both_protocols(tmp_path, trained):
     labelled(tmp_path / "data/TestDataset/Kvasir", [50, 51])
     labelled(tmp_path / "data/TestDataset/CVC-300", [52, 53])
     reproduce(tmp_path, "polyp_cross:tiny")
-    rows = table_of(tmp_path / "runs/polyp_cross_tiny.csv")
+    *rows, unet, swin_unet = table_of(tmp_path / "runs/polyp_cross_tiny.csv")
+    assert (unet["Dice"], unet["Dice, paper"], swin_unet["IoU, paper"]) == (
+        "not run",
+        "0.652",
+        "0.737",
+    )
     assert [(row["Protocol"], row["Test set"], row["Dice, paper"]) for row in rows] == [
         (protocol, *published)
         for protocol in ("standard", "pranet")
@@ -74,7 +79,7 @@ def test_the_cross_study_is_scored_under_both_protocols(tmp_path, trained):
 def test_folds_are_trained_once_and_test_each_image_once(tmp_path):
     labelled(tmp_path / "data", range(24))
     reproduce(tmp_path, "isic2018:unet,tiny", "--config.data.folds=2")
-    first, second, average = rows = table_of(tmp_path / "runs/isic2018_unet_tiny.csv")
+    first, second, average, *_ = rows = table_of(tmp_path / "runs/isic2018_unet_tiny.csv")
     assert (average["Images"], average["Dice, paper"], first["Dice, paper"]) == ("24", "0.674", "")
     dice = [float(row["Dice"].split()[0]) for row in (first, second, average)]
     assert dice[2] == pytest.approx(np.mean(dice[:2]), abs=1e-4)
