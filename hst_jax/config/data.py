@@ -66,6 +66,7 @@ class DataSettings:
         self._require("window", ordered or not self.window, "LOW,HIGH, such as -1000,400")
         names = self.class_names
         self._require("class_names", len(set(names)) == len(names), "names that all differ")
+        self._require("ignore", len(set(self.ignore)) == len(self.ignore), "free of repeats")
         if not self.mask_rule:
             listed = self.classes + self.ignore
             self._require("classes", len(self.classes) != 1, "two or more, background first")
@@ -112,6 +113,6 @@ def _mask_value(key: str, value: Any) -> int | tuple[int, ...]:
         return value[0] if len(set(value)) == 1 else tuple(value)
     rules = ", or else one of: " + ", ".join(MASK_RULES) if key == "classes" else ""
     raise UserError(
-        f"data.{key} holds {value!r}. It takes mask values (0,1,2) or colours ('#ff0000' or "
-        f"(255,0,0)){rules}. Names go in data.class_names."
+        f"data.{key} holds {value!r}. It takes mask values (0,1,2) or colours "
+        f"('0,(255,0,0)'){rules}. Names go in data.class_names."
     )

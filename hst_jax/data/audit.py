@@ -201,7 +201,7 @@ def _find_duplicates(found: Audit, settings: DataSettings) -> None:
     if settings.duplicate_threshold == 1:
         return
     digests = sorted(by_digest)
-    store = local_cache(settings) / "duplicates" / f"{key_of(origin(settings))}.json"
+    store = local_cache(settings) / "near-duplicates" / f"{key_of(origin(settings))}.json"
     key, stored = key_of(digests, settings.duplicate_threshold), recall(store)
     if stored.get("key") != key:
         texts = (found.facts[by_digest[digest][0]].signature for digest in digests)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import shlex
 from collections.abc import Mapping
 
 import numpy as np
@@ -78,7 +79,7 @@ def _shared_palette(masks: Mapping[str, MaskSummary]) -> dict[int, int]:
 def _listed(codes: list[int], palette: dict[int, int]) -> ClassMap:
     is_palette = all(code in palette for code in codes)
     values = [palette[code] for code in codes] if is_palette else codes
-    names = [f"class_{spelled(value).lstrip('#')}" for value in values[1:]]
+    names = [f"class_{v - COLOUR:06x}" if v >= COLOUR else f"class_{v}" for v in values[1:]]
     return ClassMap(
         names=("background", *(names if len(names) > 1 else ["foreground"])),
         values=tuple(map(value_of, values)),
@@ -110,6 +111,8 @@ def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
 
 def _foregrounds(mask: MaskSummary, has_blur: bool) -> set[int]:
     """The values besides black that may be classes, leaving out what is surely blur or noise."""
+    if mask.unclear > 0.25 and len(mask.values) > 8:  # a photograph or a probability map
+        return set(mask.values)
     if mask.lossy:
         return {code for code in mask.solid if channels(code).max() > NOISE}
     values = set(mask.values) - {0}
@@ -194,10 +197,11 @@ def _ambiguous(
         for code in sorted(solid | {0}, key=lambda code: -pixels[code]):
             if all(np.abs(channels(code) - channels(kept)).max() > NOISE for kept in likely):
                 likely.append(code)
+    listed = shlex.quote(",".join(spelled(code) for code in sorted(likely)[:12]))
     return UserError(
         f"The masks hold {len(codes)} values ({some([spelled(code) for code in codes])}; see "
         f"{example}), which could be classes or blur. Settle it with --config.data.classes=\n"
-        f"  {','.join(spelled(code) for code in sorted(likely)[:12])}  if these are the classes, "
+        f"  {listed}  if these are the classes, "
         "background first; edges then join their neighbours\n"
         "  binary  to cut at half range\n"
         "  nonzero  to make everything but 0 foreground"

@@ -54,6 +54,6 @@ def _overlay(sample: Sample) -> UInt8[np.ndarray, "height width 3"]:
     colours[IGNORE] = 0.5
     is_edge = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
     cover = ((labels > 0) * np.where(is_edge, 1, 0.25))[..., None]
-    return np.rint(255 * (image * (1 - cover) + colours[labels] * cover).clip(0, 1)).astype(
-        np.uint8
-    )
+    return np.rint(
+        255 * (image * (1 - cover) + colours[labels.astype(int)] * cover).clip(0, 1)
+    ).astype(np.uint8)

@@ -7,6 +7,7 @@ one organ share their coarse shape, but not that texture.
 
 import base64
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 
@@ -25,7 +26,8 @@ _BORDER = 0.1  # left out: frames and burnt-in text are the same in unrelated im
 _SHIFT = 14  # how far, of _FINE, a match may be moved
 _ZOOMS = (0.9, 1.0, 1.11)
 _NEIGHBOURS = 6
-_LEAST_THRESHOLD = 0.3
+# Set just above the best-matching strangers in Kvasir-SEG, CVC-ClinicDB and COVID-SemiSeg.
+_LEAST_THRESHOLD, _STRANGERS, _STEEPNESS = 0.3, 0.145, 4
 _COPY = 0.75  # Only copies correlate this well, whatever the modality.
 _PLAIN_COPY = 0.97
 
@@ -74,10 +76,11 @@ def similarity(first: Signature, second: Signature) -> float:
 
 
 def threshold_for(signatures: Sequence[Signature]) -> float:
-    """Twice the similarity of a typical pair: chest scans resemble each other more than polyps."""
+    """Higher where random pairs are more alike: chest scans share more anatomy than polyps do."""
     ordered = sorted(signatures, key=lambda signature: signature.digest)[:201]
-    typical = [similarity(*ordered[place : place + 2]) for place in range(len(ordered) - 1)]
-    return round(float(np.clip(2 * np.median(typical or [1]), _LEAST_THRESHOLD, _COPY)), 2)
+    random_pairs = [similarity(*pair) for pair in itertools.pairwise(ordered)]
+    excess = max(float(np.median(random_pairs or [1])) - _STRANGERS, 0)
+    return round(min(_LEAST_THRESHOLD + _STEEPNESS * excess, _COPY), 2)
 
 
 def matches(
@@ -158,7 +161,8 @@ def _shapes(signatures: Sequence[Signature]) -> Float32[np.ndarray, "images 16 1
 
 
 def _shapes_any_way_up(signatures: Sequence[Signature]) -> Float32[np.ndarray, "images 8 8"]:
-    return sum(_turns(_shapes(signatures)))[:, : _COARSE // 2, : _COARSE // 2]
+    half = _COARSE // 2
+    return np.sum([turn[:, :half, :half] for turn in _turns(_shapes(signatures))], axis=0)
 
 
 def _nearest(queries: np.ndarray, among: np.ndarray, count: int, least: float) -> Iterator[Pair]:

@@ -8,12 +8,23 @@ from pathlib import Path
 
 from pydicom.misc import is_dicom
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".jp2")
+PICTURE_SUFFIXES: tuple[str, ...] = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".bmp",
+    ".webp",
+    ".gif",
+    ".jp2",
+)
 PICTURE_SUFFIXES += (".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".dcm", ".dicom", ".ima")
 # Found like images, so that they are refused by name and not passed over.
 VOLUME_SUFFIXES = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd")
 _SUFFIXES = PICTURE_SUFFIXES + VOLUME_SUFFIXES
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"}
+_SYSTEM_NAMES |= {"lost+found"}
 CONTACT_SHEET = "contact_sheet.png"  # our own output
 
 _MASK_WORD = r"(?:masks?|segmentation|segmented|seg|gt|ground[ _-]?truth|labels?|annotation|anno)"

@@ -49,7 +49,8 @@ def list_folder(root: Path, settings: DataSettings) -> Listing:
     files = _without_format_twins(files)
     # Beside a folder of masks, `x_seg.png` among the images is an image unless `x.png` is there.
     names = {(file.path.parent, _plain(image_stem(file.path))) for file in files}
-    images, masks = [], []
+    images: list[_File] = []
+    masks: list[_File] = []
     for file in files:
         bare = _plain(mask_stem(file.path))
         has_mark = mask_stem(file.path) != stem(stem(file.path))

@@ -33,7 +33,7 @@ def value_of(code: int) -> Value:
 
 def spelled(code: int) -> str:
     """As the user would type it in `data.classes`."""
-    return f"#{code - COLOUR:06x}" if code >= COLOUR else str(code)
+    return str(value_of(code)).replace(" ", "")
 
 
 def channels(codes: Any) -> Float32[np.ndarray, "*shape 3"]:
@@ -121,6 +121,7 @@ class MaskSummary:
     solid: list[int]
     indices: list[int]  # one for each value, in a palette file
     lossy: bool
+    unclear: float  # the share of pixels that are like neither black, white nor a solid value
 
     @classmethod
     def of(cls, mask: MaskPixels) -> "MaskSummary":
@@ -128,7 +129,11 @@ class MaskSummary:
         values = mask.values[kept].tolist()
         indices = [mask.indices[value] for value in values] if mask.indices else []
         solid = mask.solid()[:_MAX_LISTED]
-        return cls(values, mask.counts[kept].tolist(), solid, indices, mask.lossy)
+        colours, is_clear = channels(mask.values), np.zeros(len(mask.values), bool)
+        for code in (0, 255, *solid[:8]):
+            is_clear |= np.abs(colours - channels(code)).max(axis=1) <= 2 * NOISE
+        unclear = float(mask.counts[~is_clear].sum() / mask.counts.sum())
+        return cls(values, mask.counts[kept].tolist(), solid, indices, mask.lossy, unclear)
 
 
 def _plain_codes(raster: Raster, name: object) -> Codes:

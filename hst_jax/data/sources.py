@@ -133,3 +133,8 @@ def _group_by_folder(listing: Listing) -> None:
     for entry, folders in zip(listing.entries, paths, strict=True):
         entry.group = folders[depth] if len(folders) > depth else None
     listing.group_kind = "subfolder"
+    if groups := sorted({entry.group for entry in listing.entries if entry.group}):
+        listing.remarks.append(
+            f"The subfolders {some(groups, 3)} are taken as patients or videos. If they are not, "
+            "set data.use_groups=False or data.group_pattern."
+        )

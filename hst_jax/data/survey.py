@@ -37,7 +37,9 @@ class Facts:
 
 def survey(entries: Sequence[Entry], settings: DataSettings) -> tuple[dict[str, Facts], list[str]]:
     """The facts of each readable pair by its id, and a problem for each unreadable file."""
-    store = local_cache(settings) / "surveys" / f"{key_of(origin(settings), settings.window)}.json"
+    form = [field.name for kind in (Facts, MaskSummary) for field in dataclasses.fields(kind)]
+    name = key_of(origin(settings), settings.window, form)
+    store = local_cache(settings) / "surveys" / f"{name}.json"
     stored = recall(store)
     keys = {entry.id: key_of(stamp(entry.image), stamp(entry.mask)) for entry in entries}
     found = {key: stored[key] for key in keys.values() if key in stored}

@@ -11,14 +11,15 @@ import charset_normalizer
 from hst_jax.errors import UserError
 
 MAX_BYTES = 100 * 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # File names are too short to judge by statistics.
 Row = tuple[int, list[str]]  # with its line number
 
 
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is above the limit of {MAX_BYTES >> 20} MB for a list of files.")
-    encodings = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-    guess = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
+    guess = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     return unicodedata.normalize("NFC", str(guess or "")).replace("\ufeff", "").rstrip("\x1a")
 
 
@@ -32,7 +33,7 @@ def rows_of(text: str, delimiter: str) -> list[Row]:
 
 
 def clean(text: str) -> str:
-    text = text.replace("\u200b", "").replace("\xa0", " ").strip()
+    text = re.sub("[\0\u200b]", "", text).replace("\xa0", " ").strip()
     return re.sub(r'^="(.*)"$', r"\1", text).strip("'\"").strip()
 
 

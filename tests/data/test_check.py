@@ -1,6 +1,8 @@
 import json
+import shlex
 import shutil
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -35,6 +37,18 @@ def test_problems_are_written_and_fail_the_command(tmp_path, capsys):
     status, report = check(root, tmp_path / "out")
     assert (status, len(report["problems"])) == (1, 1)
     assert "3.png is an empty file" in capsys.readouterr().err
+
+
+def test_the_suggested_classes_can_be_pasted(tmp_path, capsys):
+    root = write_pairs(tmp_path / "data", mask="")
+    mask = np.zeros((40, 48, 3), np.uint8)
+    mask[4:16, :, 0] = mask[24:36, :, 1] = 255
+    for number in range(12):
+        save(root / f"masks/{number}.png", cv2.GaussianBlur(mask, (0, 0), 1))
+    assert check(root, tmp_path / "out")[0] == 1
+    suggestion = shlex.split(capsys.readouterr().err.splitlines()[1])[0]
+    status, report = check(root, tmp_path / "out", f"--config.data.classes={suggestion}")
+    assert (status, list(report["classes"])) == (0, ["background", "class_00ff00", "class_ff0000"])
 
 
 def test_a_few_pairs_can_be_checked_though_not_split(tmp_path):

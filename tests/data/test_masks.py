@@ -100,6 +100,13 @@ def test_five_grey_values_and_a_blurred_speck_are_binary(tmp_path):
     assert infer_classes(paths) == ClassMap.binary()
 
 
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_photograph_among_the_masks_is_not_thresholded(tmp_path, suffix):
+    photo = save(tmp_path / f"photo.{suffix}", lesion(0)[0][..., 1])
+    with pytest.raises(UserError, match="photo"):
+        infer_classes([save(tmp_path / "a.png", ONES * 255), photo])
+
+
 def test_noise_in_an_empty_jpeg_is_no_foreground(tmp_path):
     noise = np.random.default_rng(0).integers(0, 6, (40, 40), np.uint8)
     assert not read_mask(save(tmp_path / "a.jpg", noise)).any()

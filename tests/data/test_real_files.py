@@ -80,6 +80,13 @@ def test_kvasirs_split(real_data):
     assert any("Leak: 12 of 120 test" in note for note in dataset.notes)
 
 
+def test_ct_slices_of_different_patients_are_not_merged(real_data):
+    settings = DataSettings(root=str(real_data / "covid-ct"))
+    found = audit(list_pairs(settings), settings)
+    assert ["10", "43"] in found.near_duplicates  # one slice, saved twice
+    assert {"11", "47", "52", "55", "86"}.isdisjoint(set().union(*found.near_duplicates))
+
+
 def test_clinicdb_splits(real_data):
     listed = (real_data / "pranet-splits/clinicdb_test.txt").read_text().split()
     assert sorted(int(name.split(".")[0]) for name in listed) == list(CLINICDB_TEST_FRAMES)

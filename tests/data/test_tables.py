@@ -20,6 +20,7 @@ def folder(tmp_path):
     "content",
     [
         MANIFEST.encode(),
+        MANIFEST.replace("test\n", "test,股堵棵爆\n", 1).encode(),
         MANIFEST.replace("\n", "\r\n").encode("utf-8-sig"),
         MANIFEST.replace("\n", "\r").encode(),
         MANIFEST.replace(",", ";").encode("cp1252"),
