@@ -21,14 +21,14 @@ _TINY = {
 }
 _TINY_HST_MRF = {
     "model.width": 4,
-    "model.depths": (2, 1, 1),
+    "model.depths": (2, 0, 0),
     "model.heads": (2, 2, 2),
     "model.window": 4,
     "model.attention_width": 0,
 }
 _TINY_MT_UNET = {
     "model.width": 8,
-    "model.depths": (2, 1, 1, 1),
+    "model.depths": (2, 0, 0, 0),
     "model.decoder_depths": (1, 0, 0),
     "model.heads": (1, 2, 2, 2),
     "model.window": 4,

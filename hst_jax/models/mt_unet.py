@@ -28,11 +28,14 @@ class PatchConcat(nn.Module):
     def __call__(self, x: Float[Array, "b h w c"], encoded: Scales) -> Float[Array, "b h w c"]:
         _, height, width, channels = x.shape
         parts = [x, encoded[self.level]]
-        if self.neighbours:
-            if self.level > 0:
-                parts.append(fold_patches(encoded[self.level - 1], 2))
-            parts.append(upsample(encoded[self.level + 1], 2)[:, :height, :width])
-        return linear(channels, self.dtype, "fusion")(jnp.concatenate(parts, -1))
+        if self.neighbours and self.level > 0:
+            parts.append(fold_patches(encoded[self.level - 1], 2))
+        fused = linear(channels, self.dtype, "fusion")(jnp.concatenate(parts, -1))
+        if not self.neighbours:
+            return fused
+        # The coarser map's share of the layer commutes with upsampling, and is cheaper first.
+        coarser = linear(channels, self.dtype, "coarser", use_bias=False)(encoded[self.level + 1])
+        return fused + upsample(coarser, 2)[:, :height, :width]
 
 
 class MultiTransformerUNet(SegmentationModel):

@@ -78,4 +78,4 @@ def _available_bytes(memory_gib: float) -> float:
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"]
     # The total and not what is free now, so that a resumed run makes the same plan.
-    return psutil.virtual_memory().total / 2 / jax.local_device_count()
+    return psutil.virtual_memory().total / 3 / jax.local_device_count()

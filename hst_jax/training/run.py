@@ -11,6 +11,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hst_jax import hosts, sharding
+from hst_jax.allocator import reuse_cpu_memory
 from hst_jax.config.checks import check_config
 from hst_jax.config.data import DataSettings
 from hst_jax.console import say
@@ -37,6 +38,7 @@ from hst_jax.training.validation import Validator
 
 def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
     """Train to the config's last step, resuming if the folder holds this run already."""
+    reuse_cpu_memory()
     config = copy.deepcopy(config)
     run = Run(workdir or default_workdir(config))
     if run.exists():
