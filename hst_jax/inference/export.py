@@ -106,6 +106,8 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
             input_names=["images"],
             output_names=["logits"],
         )
+    # These optional shape hints are stale where the converter has removed transposes.
+    del graph.graph.value_info[:]
     names = ClassMap.from_json(stored.classes).names
     for key, value in {"class_names": names, "size": stored.size, "window": stored.window}.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))

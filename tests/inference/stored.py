@@ -31,7 +31,7 @@ def random_weights(presets="unet", classes=BINARY, seed=0, size=32):
 
     def draw(path, shape):
         deviation = np.prod(shape.shape[:-1]) ** -0.5 if shape.ndim > 1 else 0.1
-        values = random.normal(path[-1].key == "scale", deviation, shape.shape)
+        values = random.normal(path[-1].key in ("scale", "var"), deviation, shape.shape)
         if shape.ndim > 1:  # centred, or a constant would swamp the image and fill the mask
             values -= values.mean(axis=tuple(range(shape.ndim - 1)))
         return values.astype(np.float32)

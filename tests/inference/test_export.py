@@ -48,10 +48,10 @@ def test_stablehlo_gives_the_models_logits(tmp_path, presets):
     ("presets", "classes"), [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES), ("unet", BINARY)]
 )
 def test_onnx_runs_without_jax_as_the_manual_shows(tmp_path, presets, classes):
-    if not importlib.util.find_spec("jax2onnx"):
-        pytest.skip("needs the onnx extra")
+    onnx = pytest.importorskip("onnx")
     weights = weights_file(tmp_path, presets, classes)
     hst_jax.export(weights, tmp_path / "model.onnx")
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
     batch, expected = batch_and_logits(weights)
     np.savez(tmp_path / "inputs.npz", batch=batch, photograph=photograph(9, (70, 25)))
 
