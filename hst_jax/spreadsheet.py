@@ -19,10 +19,10 @@ def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def read_csv(text: str) -> list[dict[str, str]]:
-    return [
-        {column.removeprefix("'"): cell.removeprefix("'") for column, cell in row.items()}
-        for row in csv.DictReader(io.StringIO(text, newline=""), restval="")
-    ]
+    """Raises ValueError if the text is empty, or a row is not as long as the header."""
+    lines = filter(None, csv.reader(io.StringIO(text, newline="")))
+    header, *rows = ([cell.removeprefix("'") for cell in line] for line in lines)
+    return [dict(zip(header, row, strict=True)) for row in rows]
 
 
 def _cell(value: Any) -> Any:

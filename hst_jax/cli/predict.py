@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hst_jax.inference.files import EXTRAS, TABLE_FILE, predict_files
+    from hst_jax.inference.files import EXTRAS, predict_files
+    from hst_jax.inference.review_table import FILE_NAME
     from hst_jax.inference.segmenter import load
 
     outcome = predict_files(
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     )
     if outcome.rows:
         say(f"Masks written to {args.out}: {len(outcome.rows)}")
-        say(f"{Path(args.out) / TABLE_FILE} lists the least confident first.")
+        say(f"{Path(args.out) / FILE_NAME} lists the least confident first.")
     if outcome.problems:
         total = len(outcome.problems) + len(outcome.rows)
         heading = f"{len(outcome.problems)} of {total} files could not be read:"

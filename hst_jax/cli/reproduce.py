@@ -21,14 +21,14 @@ from hst_jax.evaluation.tables import FORMATS
 from hst_jax.runs import default_workdir
 
 _BASELINES = ("unet", "swin_unet")
-# Keys that say where or how a run executes, which fold it is, or that are named otherwise.
+# Keys that say where or how a run executes, and not what it learns.
 _NOT_RECIPE = (
     "presets",
     "data.root",
     "data.cache_dir",
     "data.fold",
-    "compute",
     "data.synthetic_count",
+    "compute",
     "checkpoint",
     "log",
 )

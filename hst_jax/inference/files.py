@@ -6,25 +6,21 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hst_jax.console import track
-from hst_jax.data.images import find_images, image_ids, read_spacing
+from hst_jax.data.images import find_images, image_ids
 from hst_jax.errors import UserError, unknown_name
+from hst_jax.inference import review_table
 from hst_jax.inference.marked_png import is_of_another_image, kind_of, write_mask, write_png
 from hst_jax.inference.overlay import overlay, to_bytes
 from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.segmenter import Image, PathLike, Segmenter, as_list
-from hst_jax.spreadsheet import write_csv
 
 EXTRAS = ("probabilities", "overlays", "uncertainty")
-TABLE_FILE = "predictions.csv"
-_COLUMNS = ("id", "confidence", "area_px", "area_share", "area_mm2", "height", "width", "file")
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    rows: list[dict[str, Any]]  # of predictions.csv, the least confident first
+    rows: list[dict[str, Any]]  # of predictions.csv, one for each mask written
     problems: list[str]  # one for each file that could not be read
 
 
@@ -45,7 +41,8 @@ def predict_files(
     paths = _find_inputs(as_list(images), folder)
     ids = dict(zip(paths, image_ids(paths), strict=True))
     places = _places(folder, extras, segmenter.classes.count)
-    _refuse_overwriting(ids, [place for each in places.values() for place in each], folder)
+    _refuse_overwriting(ids, [place for each in places.values() for place in each])
+    earlier = review_table.read(folder)
 
     problems: list[str] = []
     waiting: collections.deque[Path] = collections.deque()
@@ -64,12 +61,11 @@ def predict_files(
     for prediction in segmenter.stream_decoded(readable(), batch_size):
         path = waiting.popleft()
         _write_outputs(segmenter, path, prediction, places, f"{ids[path]}.png")
-        rows.append({"id": ids[path], **_describe(path, prediction, segmenter.classes.names)})
-    rows.sort(key=lambda row: row["confidence"])
+        rows.append(
+            {"id": ids[path], **review_table.describe(path, prediction, segmenter.classes.names)}
+        )
     if rows:
-        columns = [*_COLUMNS, *(name for name in rows[0] if name not in _COLUMNS)]
-        table = write_csv(columns, rows)
-        (folder / TABLE_FILE).write_bytes(table.encode(errors="backslashreplace"))
+        review_table.write(folder, earlier, rows)
     return Outcome(rows, problems)
 
 
@@ -100,8 +96,8 @@ def _places(out: Path, extras: Collection[str], classes: int) -> dict[str, list[
     return places
 
 
-def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path], out: Path) -> None:
-    """Only an image's own earlier prediction may be replaced: `out` might hold true masks."""
+def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path]) -> None:
+    """Only an image's own earlier prediction may be replaced: the folder may hold true masks."""
     remedy = "Nothing was written. Choose a new folder for --out."
     inputs = {path.resolve() for path in ids}
     writers: dict[str, Path] = {}
@@ -116,9 +112,6 @@ def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path], out: Path)
                 raise UserError(f"{target} exists and is no prediction of hst-jax.\n{remedy}")
             if is_of_another_image(target, path):
                 raise UserError(f"{target} is the mask of another image than {path}.\n{remedy}")
-    table = out / TABLE_FILE
-    if table.exists() and not table.read_bytes().startswith(",".join(_COLUMNS).encode()):
-        raise UserError(f"{table} exists and is not as hst-jax wrote it.\n{remedy}")
 
 
 def _write_outputs(
@@ -135,21 +128,3 @@ def _write_outputs(
         write_png(place / name, to_bytes(prediction.uncertainty), "uncertainty")
     for place in places.get("overlays", ()):
         write_png(place / name, overlay(segmenter.decode(source), prediction.labels), "overlays")
-
-
-def _describe(path: Path, prediction: Prediction, class_names: Sequence[str]) -> dict[str, Any]:
-    labels, spacing = prediction.labels, read_spacing(path)
-    area = int(np.count_nonzero(labels))
-    row = {
-        "confidence": round(prediction.confidence, 6),
-        "area_px": area,
-        "area_share": round(area / labels.size, 6),
-        "area_mm2": round(area * spacing[0] * spacing[1], 3) if spacing else "",
-        "height": labels.shape[0],
-        "width": labels.shape[1],
-        "file": str(path),
-    }
-    if len(class_names) > 2:
-        for label, name in enumerate(class_names[1:], start=1):
-            row[f"area_px_{name}"] = int(np.count_nonzero(labels == label))
-    return row

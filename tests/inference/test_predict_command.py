@@ -103,6 +103,21 @@ def test_a_second_command_replaces_only_the_same_images_mask(model, tmp_path):
     assert len(predict_files(model, tmp_path / "moved", tmp_path / "out").rows) == 1
 
 
+def test_a_second_command_keeps_earlier_rows_and_a_reviewers_column(model, tmp_path):
+    first, second = (photographs(tmp_path, "a.png", "b.png") / name for name in ("a.png", "b.png"))
+    table = tmp_path / "out/predictions.csv"
+    predict_files(model, first, table.parent)
+    header, row = table.read_text().splitlines()
+    table.write_text(f"{header},verdict\n{row},good\n", encoding="utf-8-sig")
+    for image in (second, first):
+        predict_files(model, image, table.parent)
+    with table.open() as file:
+        assert {r["id"]: r["verdict"] for r in csv.DictReader(file)} == {"a": "good", "b": ""}
+    table.write_text("patient,age\n7,61\n")
+    with pytest.raises(UserError, match="not a table of hst-jax"):
+        predict_files(model, first, table.parent)
+
+
 def test_earlier_outputs_inside_the_folder_are_no_inputs(model, tmp_path):
     images = photographs(tmp_path, "a.jpg")
     for _ in range(2):
