@@ -29,7 +29,8 @@ def learning_curves(history: Sequence[dict[str, Any]]) -> bytes:
 
 def spread(dice: Sequence[float]) -> bytes:
     axes = _axes("Dice", "Images")
-    axes.hist(dice, bins=20, range=(0, 1), color=_BLUE, edgecolor="white")
+    start = min(np.floor(10 * min(dice)) / 10, 0.9)
+    axes.hist(dice, bins=20, range=(start, 1), color=_BLUE, edgecolor="white")
     median = float(np.median(dice))
     axes.axvline(median, color=_ORANGE, label=f"median {median:.3f}")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))

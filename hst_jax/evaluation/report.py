@@ -53,7 +53,8 @@ def draw_example(image: Float[np.ndarray, "H W 3"], case: Case, row: Row) -> Exa
     present = np.setdiff1d(np.union1d(case.truth, scored), [0, IGNORE]).tolist()
     pictures = {}
     for label in present or [1]:
-        picture = paint(paint(small, truth == label, GREEN), labels == label, RED)
+        # The truth's line is wider, so that it still shows where the prediction's lies on it.
+        picture = paint(paint(small, truth == label, GREEN, weight=2), labels == label, RED)
         file = io.BytesIO()
         PIL.Image.fromarray(picture).save(file, "JPEG", quality=88, subsampling=0)
         pictures[label] = _data_uri("image/jpeg", file.getvalue())

@@ -24,11 +24,13 @@ def to_bytes(values: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]
     return np.rint(values * 255).astype(np.uint8)
 
 
-def paint(picture: Picture, mask: Bool[np.ndarray, "H W"], colour: Colour) -> Picture:
-    """A copy of the picture with the mask tinted and outlined."""
+def paint(
+    picture: Picture, mask: Bool[np.ndarray, "H W"], colour: Colour, weight: int = 1
+) -> Picture:
+    """A copy of the picture with the mask tinted, and outlined on its inside."""
     painted = picture.copy()
     painted[mask] = 0.8 * picture[mask] + 0.2 * np.array(colour)
-    width = max(1, round(max(mask.shape) / 250))
+    width = weight * max(1, round(max(mask.shape) / 250))
     painted[mask & ~ndimage.minimum_filter(mask, 2 * width + 1, mode="constant")] = colour
     return painted
 
