@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#8a94a0"
+_MOST_POINTS = 100
 
 
 def learning_curves(history: Sequence[dict[str, Any]]) -> bytes:
@@ -60,8 +61,11 @@ def reliability(calibration: dict[str, Any]) -> bytes:
 
 
 def _plot_column(axes: Axes, history: Sequence[dict[str, Any]], key: str, **style: Any) -> None:
-    rows = [row for row in history if row.get(key) is not None]
-    axes.plot([row["step"] for row in rows], [row[key] for row in rows], **style)
+    """Neighbouring rows are averaged: one batch's loss is mostly noise."""
+    points = np.array([(row["step"], row[key]) for row in history if row.get(key) is not None])
+    if len(points):
+        parts = np.array_split(points, min(len(points), _MOST_POINTS))
+        axes.plot(*np.transpose([part.mean(axis=0) for part in parts]), **style)
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
