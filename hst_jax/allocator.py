@@ -1,20 +1,21 @@
-"""Keeping a step's working memory between steps on the CPU."""
+"""How the process takes memory for a train step. These settings work fully before JAX starts."""
 
 import ctypes
+import os
 import platform
 
 import jax
 
+GPU_SHARE = 0.9  # of a card's memory. JAX's own 0.75 leaves too little of a 10 GB card.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
-def reuse_cpu_memory() -> None:
-    """Stop glibc from returning large blocks to the system. Works fully if JAX has not started.
+def configure_allocator() -> None:
+    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both names at once
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
 
-    XLA allocates and frees all of a step's activations as one block. Mapping its pages anew
-    at every step takes about a third of the step's time.
-    """
-    # Only the main thread's heap can hold so large a block. This flag affects the CPU alone.
+    # On the CPU, XLA allocates and frees a step's activations as one block, and mapping its pages
+    # anew takes a third of the step. glibc can keep the block, but only in the main thread's heap.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -62,7 +62,7 @@ def start(args: argparse.Namespace) -> None:
             f"--distributed found no TPU pod or Slurm job ({error})\n"
             "Name the hosts with --coordinator, --hosts and --host-index."
         ) from error
-    console.quiet = not is_leader()
+    console.quiet = global_state.process_id != 0  # `is_leader` would start the devices too early
 
 
 def is_leader() -> bool:

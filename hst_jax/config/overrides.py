@@ -1,7 +1,8 @@
 """Setting keys by dotted name, from presets and from `--config.KEY=VALUE`."""
 
-import ast
+import contextlib
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -82,14 +83,18 @@ def _parse(key: str, text: str, current: Any) -> Any:
 
 
 def _parse_list(text: str) -> tuple[Any, ...]:
-    whole = _literal(text)
-    if isinstance(whole, list | tuple):
-        return tuple(tuple(item) if isinstance(item, list) else item for item in whole)
-    return tuple(_literal(item.strip()) for item in text.strip("()[]").split(",") if item.strip())
+    """Items between commas, in brackets or not. An item is a number, a word or a bracketed list."""
+    text = text.strip()
+    if text[:1] + text[-1:] in ("()", "[]") and not re.match(r".[^(\[]*[)\]]\s*,", text):
+        text = text[1:-1]
+    items = re.findall(r"\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*", text)
+    return tuple(_parse_item(item.strip()) for item in items)
 
 
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return text
+def _parse_item(text: str) -> Any:
+    if text[0] + text[-1] in ("()", "[]"):
+        return _parse_list(text)
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return text.strip("'\"")

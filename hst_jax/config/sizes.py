@@ -39,7 +39,7 @@ _TINY_MT_UNET = {
     "model.final_width": 8,
 }
 _CPU = {"train.batch_size": 8, "train.learning_rate": 1e-3, "train.validations": 4}
-_CPU_MT_UNET = {"data.size": 128, "train.steps": 700, "model.final_width": 16}
+_CPU_MT_UNET = {"data.size": 112, "train.steps": 800, "model.final_width": 16}
 _GPU = {"data.size": 352, "train.batch_size": 16, "train.validations": 20}
 _DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from hst_jax.config.data import DataSettings
 from hst_jax.console import say
@@ -58,6 +59,11 @@ class Dataset:
     def signatures(self, split: str) -> dict[str, str]:
         """What `seen_before` needs to know these images again."""
         return {sample.id: sample.signature for sample in self.splits[split]}
+
+
+def load_data(config: ConfigDict) -> Dataset:
+    """A config's data, as training will see it."""
+    return load_dataset(DataSettings(**config.data.to_dict()))
 
 
 def load_dataset(settings: DataSettings) -> Dataset:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from hst_jax.layers.basic import CONV_INIT, NORM_EPSILON, linear, rematerialised
+from hst_jax.layers.basic import CONV_INIT, NORM_EPSILON, linear
 from hst_jax.ops.grids import unfold_patches
 
 
@@ -67,14 +67,14 @@ class Convs(nn.Module):
     dilation: int = 1
     norm: str = "group"
     training: bool = False
-    remat: bool = False
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w width"]:
-        layer = rematerialised(ConvNormRelu, self.remat)
         for name in ("first", "second"):
-            x = layer(self.width, self.dilation, self.norm, self.training, self.dtype, name=name)(x)
+            x = ConvNormRelu(
+                self.width, self.dilation, self.norm, self.training, self.dtype, name=name
+            )(x)
         return x
 
 

@@ -70,7 +70,8 @@ class DeformableAttention(nn.Module):
         bias = einops.rearrange(bias, "b g h y x n -> b (g h) (y x) n")
 
         mixed, weights = attend(by_head(query), by_head(key), by_head(value), bias)
-        self.sow("intermediates", "points", (points, weights))
+        by_pixel = einops.rearrange(weights, "b h (y x) n -> b h y x n", y=height)
+        self.sow("intermediates", "points", (points, by_pixel))
         mixed = einops.rearrange(mixed, "b h (y x) d -> b y x (h d)", y=height)
         return linear(channels, self.dtype, "output", kernel_init=nn.initializers.zeros)(mixed)
 

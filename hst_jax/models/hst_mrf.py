@@ -94,14 +94,17 @@ class HSTMRF(SegmentationModel):
     @nn.nowrap
     def encode(self, images: Float[Array, "b h w 3"], training: bool) -> list[Branches]:
         """The branches' maps X at each of the five stages."""
+        convs = functools.partial(
+            rematerialised(Convs, self.remat), norm=self.norm, training=training, dtype=self.dtype
+        )
         first, second, stream = [], [], []
         for r, dilation in enumerate(self.dilations):
-            x1 = self.convs(self.width, dilation, training, f"stage1_{r}")(images)
+            x1 = convs(self.width, dilation, name=f"stage1_{r}")(images)
             # A 2x2 convolution of stride 2.
             x2 = linear(self.width, self.dtype, f"down_{r}", kernel_init=CONV_INIT)(
                 fold_patches(x1, 2)
             )
-            x2 = self.convs(2 * self.width, dilation, training, f"stage2_{r}")(x2)
+            x2 = convs(2 * self.width, dilation, name=f"stage2_{r}")(x2)
             tokens = rematerialised(AdaptivePatchEmbedding, self.remat)(
                 4 * self.width, self.adaptive_embedding, self.swin_stem, self.dtype, name=f"ape_{r}"
             )(x2)
@@ -150,23 +153,24 @@ class HSTMRF(SegmentationModel):
         self, stages: list[Branches], keys: Key[Array, " b"] | None
     ) -> list[Float[Array, "b _ _ _"]]:
         """Y1 to Y5, from the coarsest to the finest: MBP (eq. 6, 7), then SCA."""
+
+        def stage(model: HSTMRF, t: int, branches: Branches, below: list[Array]) -> Array:
+            width = branches[0].shape[-1]
+            parts = [math.prod(branches)] if model.bilinear_pooling else list(branches)
+            parts += [UpConv(width, model.dtype, name=f"up{t}")(y) for y in below]
+            convs = Convs(width, 1, model.norm, keys is not None, model.dtype, name=f"mbp{t}")
+            y = convs(jnp.concatenate(parts, -1))
+            if model.channel_attention == "none":
+                return y
+            return ChannelAttention(
+                model.channel_attention, model.dropout, t, model.dtype, name=f"sca{t}"
+            )(y, keys)
+
+        run = nn.remat(stage, static_argnums=(1,)) if self.remat else stage
         outputs: list[Array] = []
         for t, branches in enumerate(reversed(stages), 1):
-            width = branches[0].shape[-1]
-            parts = [math.prod(branches)] if self.bilinear_pooling else list(branches)
-            if outputs:
-                parts.append(UpConv(width, self.dtype, name=f"up{t}")(outputs[-1]))
-            y = self.convs(width, 1, keys is not None, f"mbp{t}")(jnp.concatenate(parts, -1))
-            if self.channel_attention != "none":
-                y = rematerialised(ChannelAttention, self.remat)(
-                    self.channel_attention, self.dropout, t, self.dtype, name=f"sca{t}"
-                )(y, keys)
-            outputs.append(y)
+            outputs.append(run(self, t, branches, outputs[-1:]))
         return outputs
-
-    @nn.nowrap
-    def convs(self, width: int, dilation: int, training: bool, name: str) -> Convs:
-        return Convs(width, dilation, self.norm, training, self.remat, self.dtype, name=name)
 
     @nn.nowrap
     def swin_slots(self) -> Iterator[SwinSlot]:

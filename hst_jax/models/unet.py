@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
-from hst_jax.layers.basic import CONV_INIT, linear
+from hst_jax.layers.basic import CONV_INIT, linear, rematerialised
 from hst_jax.layers.convs import Convs, UpConv
 from hst_jax.models.base import Logits, SegmentationModel
 from hst_jax.ops.grids import pad_to_multiple
@@ -24,7 +24,10 @@ class UNet(SegmentationModel):
     ) -> Logits:
         _, height, width, _ = images.shape
         convs = functools.partial(
-            Convs, norm=self.norm, training=keys is not None, remat=self.remat, dtype=self.dtype
+            rematerialised(Convs, self.remat),
+            norm=self.norm,
+            training=keys is not None,
+            dtype=self.dtype,
         )
         stride = 2 ** (self.levels - 1)
         x = pad_to_multiple(self.normalise(images), stride, stride)
@@ -32,7 +35,7 @@ class UNet(SegmentationModel):
         for level in range(self.levels):
             if level > 0:
                 skips.append(x)
-                x = nn.max_pool(x, (2, 2), (2, 2))
+                x = nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))
             x = convs(self.width * 2**level, name=f"encoder{level}")(x)
         for level, skip in reversed(list(enumerate(skips))):
             x = UpConv(skip.shape[-1], self.dtype, name=f"up{level}")(x)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import einops
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -12,6 +13,7 @@ from hst_jax.ops.grids import pad_to_multiple
 _BLOCKED = -1e9  # a score whose softmax weight is exactly zero
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Windows:
     """The windows of one map. An axis that fits in one window is neither padded nor shifted."""

@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from hst_jax import hosts
+from hst_jax.allocator import GPU_SHARE
 from hst_jax.errors import UserError
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.registry import build_model, initial_variables
@@ -16,7 +17,6 @@ from hst_jax.sharding import compute_dtype
 from hst_jax.training.step import Trainer
 
 GIB = 2**30
-_ALLOCATED_SHARE = 0.75  # of a card, which is what JAX takes by default
 _REMAT_SHARE = 0.4  # of the activations, which rematerialisation still holds at its peak
 _BFLOAT16_SHARE = 0.7  # norms, softmax and losses keep float32
 
@@ -74,7 +74,7 @@ def plan_memory(config: ConfigDict, model: SegmentationModel, devices: int) -> P
 
 def _available_bytes(memory_gib: float) -> float:
     if memory_gib:
-        return memory_gib * GIB * _ALLOCATED_SHARE
+        return memory_gib * GIB * GPU_SHARE
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"]
     # The total and not what is free now, so that a resumed run makes the same plan.

@@ -11,7 +11,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hst_jax import hosts, sharding
-from hst_jax.allocator import reuse_cpu_memory
+from hst_jax.allocator import configure_allocator
 from hst_jax.config.checks import check_config
 from hst_jax.config.data import DataSettings
 from hst_jax.console import say
@@ -38,7 +38,7 @@ from hst_jax.training.validation import Validator
 
 def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
     """Train to the config's last step, resuming if the folder holds this run already."""
-    reuse_cpu_memory()
+    configure_allocator()
     config = copy.deepcopy(config)
     run = Run(workdir or default_workdir(config))
     if run.exists():
@@ -132,7 +132,7 @@ def _describe(trainer: Trainer, run: Run) -> str:
     config, mesh = trainer.config, trainer.mesh
     parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
     return (
-        f"Training {config.model.name} ({parameters / 1e6:.2f} M parameters) in {run.path}: "
+        f"Training {config.model.name} ({parameters:,} parameters) in {run.path}: "
         f"{config.train.steps} steps, batch {config.train.batch_size}, {config.data.size} px.\n"
         f"Devices: {mesh.size} x {mesh.devices.flat[0].device_kind}, {trainer.model.dtype}, "
         f"{config.compute.sharding} sharding, micro-batches: {trainer.micro_batches}, "

@@ -20,6 +20,13 @@ from hst_jax.training.state import TrainState, new_state
 
 Batch = dict[str, Array]  # "image" (b, s, s, 3) and "mask" (b, s, s)
 
+# By default XLA's CPU backend merges the recomputation into the forward pass, and orders work for
+# parallelism. Both undo what rematerialisation saves.
+_CPU_REMAT_OPTIONS = {
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 class StepResult(NamedTuple):
     loss: Float[Array, ""]
@@ -68,11 +75,13 @@ class Trainer:
     @functools.cached_property
     def step(self) -> Any:
         """(state, batch) -> (state, StepResult), compiled over the mesh. It consumes the state."""
+        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
         return jax.jit(
             self._step,
             in_shardings=(self.shardings, sharding.batch_sharding(self.mesh)),
             out_shardings=(self.shardings, sharding.replicated(self.mesh)),
             donate_argnums=0,
+            compiler_options=_CPU_REMAT_OPTIONS if on_cpu and self.model.remat else None,
         )
 
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, StepResult]:

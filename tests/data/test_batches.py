@@ -1,0 +1,70 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hst_jax
+from hst_jax.data.augment import Augmentation
+from hst_jax.data.pipeline import training_batches
+
+SEEDS = st.integers(0, 2**32 - 1)
+DEFAULT = Augmentation(**hst_jax.get_config("kvasir").augment)
+
+
+def painted():
+    """An image whose first two channels draw its classes 1 and 2, and its third the ignored."""
+    mask = np.zeros((48, 48), np.uint8)
+    mask[8:20, 10:36], mask[26:42, 12:22], mask[28:38, 30:40] = 1, 2, 255
+    return (mask[..., None] == [1, 2, 255]).astype(np.float32), mask
+
+
+@given(SEEDS)
+def test_image_and_mask_move_together(seed):
+    motion = Augmentation(True, True, True, rotation=180, scale=0.4, shift=0.2)
+    image, mask = motion(*painted(), np.random.default_rng(seed))
+    drawn = mask[..., None] == [1, 2, 255]
+    assert set(np.unique(mask)) <= {0, 1, 2, 255}
+    assert drawn[image > 0.8].all()
+    assert not drawn[image < 0.2].any()
+
+
+def test_flips_and_turns_give_the_eight_exact_symmetries():
+    image, mask = painted()
+    symmetries = {np.rot90(m, k).tobytes() for m in (mask, mask.T) for k in range(4)}
+    drawn = [
+        Augmentation(True, True, True)(image, mask, np.random.default_rng(i)) for i in range(80)
+    ]
+    assert {mask.tobytes() for _, mask in drawn} == symmetries
+
+
+@given(SEEDS)
+def test_colour_changes_leave_the_mask_the_range_and_greys(seed):
+    _, mask = painted()
+    grey = np.repeat(np.linspace(0, 1, 48 * 48, dtype=np.float32).reshape(48, 48, 1), 3, -1)
+    recolour = Augmentation(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.1)
+    image, moved = recolour(grey, mask, np.random.default_rng(seed))
+    np.testing.assert_array_equal(moved, mask)
+    assert 0 <= image.min() < image.max() <= 1
+    assert np.ptp(image, axis=-1).max() < 1e-5
+    assert not np.array_equal(image, grey)
+
+
+def batches(augmentation, steps, slots, seed=0):
+    image, _ = painted()
+    source = [{"image": image, "mask": np.full((48, 48), i, np.uint8)} for i in range(10)]
+    return list(training_batches(source, augmentation, seed, 4, steps, slots))
+
+
+def test_each_epoch_holds_every_example_once_in_a_new_order():
+    order = np.concatenate(
+        [b["mask"][:, 0, 0] for b in batches(Augmentation(), range(5), range(4))]
+    )
+    assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
+    assert list(order[:10]) != list(order[10:])
+
+
+def test_an_example_depends_only_on_seed_step_and_slot():
+    whole = batches(DEFAULT, range(6), range(4))
+    (part,) = batches(DEFAULT, range(5, 6), range(2, 4))
+    for key in ("image", "mask"):
+        np.testing.assert_array_equal(part[key], whole[5][key][2:])
+    assert (batches(DEFAULT, range(5, 6), range(2, 4), seed=1)[0]["image"] != part["image"]).any()

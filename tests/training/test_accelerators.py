@@ -1,0 +1,59 @@
+"""What can be shown about TPUs and GPUs without one."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+import hst_jax
+from hst_jax import sharding
+from hst_jax.allocator import GPU_SHARE
+from hst_jax.training.memory import make_trainer
+
+pytestmark = pytest.mark.full
+
+
+def benchmark(name, *arguments):
+    script = Path(__file__).parents[2] / "benchmarks" / name
+    return subprocess.check_output([sys.executable, script, *arguments], text=True)
+
+
+@pytest.mark.parametrize("model", ["hst_mrf", "mt_unet"])
+def test_the_full_size_step_lowers_for_tpu_and_cuda(model):
+    changes = ("train.steps=100", "compute.precision=bfloat16", "compute.sharding=fsdp")
+    config = hst_jax.get_config(f"kvasir:{model}", [f"--config.{change}" for change in changes])
+    config.compute.update(micro_batches=2, remat="on")
+    trainer = make_trainer(config, 2, sharding.global_mesh())
+    for platform in ("tpu", "cuda"):
+        export = jax.export.export(trainer.step, platforms=[platform])
+        exported = export(trainer.abstract_state, trainer.abstract_batch)
+        program = exported.mlir_module()
+        assert (exported.platforms, exported.nr_devices) == ((platform,), 2)
+        assert "callback" not in program
+        assert re.search(r"stablehlo.dot_general.*xbf16>", program)
+        # Softmax, SoftPool, the norms and the losses are all that take these.
+        assert not re.search(r"stablehlo.(rsqrt|log_plus_one|floor) .*xbf16>", program)
+        assert not re.search(r"stablehlo.exponential .*x\d+x\d+xbf16>", program)
+
+
+@pytest.mark.parametrize("model", ["hst_mrf", "mt_unet"])
+@pytest.mark.parametrize("strategy", ["data", "fsdp"])
+def test_eight_devices_exchange_weights_and_gradients_but_no_activations(model, strategy):
+    # At this batch, a single activation is larger than all the weights together.
+    changes = (f"compute.sharding={strategy}", "train.batch_size=1024", "compute.micro_batches=2")
+    arguments = [f"--config.{change}" for change in changes]
+    found = json.loads(benchmark("communication.py", "compiled", f"demo:{model},tiny", *arguments))
+    moved, parameters = found["moved"], found["parameters"]
+    assert found["devices"] == 8
+    assert (0 < moved.pop("all-gather", 0) <= parameters) == (strategy == "fsdp")
+    assert set(moved) <= {"all-reduce", "reduce-scatter"}
+    assert 0 < sum(moved.values()) <= 1.01 * parameters
+
+
+def test_the_papers_config_is_estimated_to_fit_a_10_gb_card_in_float32():
+    report = benchmark("step_memory.py", "kvasir", "--config.compute.memory_gib=10")
+    assert float(re.search(r"total ([\d.]+) GiB", report)[1]) * 2**30 < GPU_SHARE * 10e9
