@@ -19,10 +19,11 @@ from hst_jax.data.masks import read_mask
 from hst_jax.data.raster import upright
 from hst_jax.data.sources import list_pairs
 from hst_jax.data.splits import Splits, make_splits
-from hst_jax.data.store import key_of
+from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError
 
 _MAX_PROBLEMS_SHOWN = 100
+_FINGERPRINT_VERSION = 1  # Runs store fingerprints, so a change needs a migration.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,10 +144,11 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
         split: [(name, found.facts[name].content, samples[name].mask_turn) for name in names]
         for split, names in splits.items()
     }
+    window = [float(end) for end in settings.window]
     return Dataset(
         splits={split: [samples[name] for name in splits.get(split, [])] for split in SPLITS},
         classes=classes,
-        fingerprint=key_of(content, classes.to_json(), [float(end) for end in settings.window]),
+        fingerprint=digest_of(_FINGERPRINT_VERSION, content, classes.to_json(), window),
         notes=found.listing.notes,
     )
 

@@ -23,8 +23,13 @@ def local_cache(settings: DataSettings) -> Path:
     return (Path(settings.cache_dir).expanduser() if is_local else cache_folder()).absolute()
 
 
+def digest_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
 def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps([READER_VERSION, *parts]).encode()).hexdigest()[:24]
+    """A name in the cache. What a run stores must use `digest_of`, which outlives the readers."""
+    return digest_of(READER_VERSION, *parts)
 
 
 def stamp(path: Path) -> list[Any]:

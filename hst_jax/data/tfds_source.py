@@ -13,7 +13,7 @@ import tifffile
 from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data.listing import SPLIT_WORDS, Entry, Listing
-from hst_jax.data.store import built_once, key_of, local_cache, stamp
+from hst_jax.data.store import built_once, digest_of, key_of, local_cache, stamp
 from hst_jax.errors import UserError, unknown_name
 
 
@@ -83,6 +83,6 @@ def _unpack(builder: Any, split: str, settings: DataSettings, folder: Path) -> l
             else:
                 tifffile.imwrite(folder / name, np.squeeze(record[key]))
             names.append(name)
-        group = key_of(str(record[settings.group_key])) if settings.group_key else None
+        group = digest_of(str(record[settings.group_key])) if settings.group_key else None
         rows.append([*names, split, group])
     return rows

@@ -85,7 +85,8 @@ def evaluate(
         dataset, notes = _other_data(runs, other, segmenter.classes)
     else:
         dataset = _own_data(runs, settings, data_root)
-        notes = list(dataset.notes)
+        # A run's own notes add what it knew at its start, such as a leak through fine-tuning.
+        notes = list(dict.fromkeys(note for run in runs for note in run.data()["notes"]))
     if not dataset.splits[split]:
         raise UserError(f"{paths[0]} has no {split} images.\nScore others with --data=FOLDER.")
     if split == "validation":

@@ -43,7 +43,8 @@ class Loop:
             asked = time.monotonic()
             batch = next(batches)
             waited = time.monotonic() - asked
-            batch = jax.make_array_from_process_local_data(place, batch)
+            # A CPU step whose input is still being copied would leave the main thread's heap.
+            batch = jax.block_until_ready(jax.make_array_from_process_local_data(place, batch))
             state, result = self.trainer.step(state, batch)
             pending.append((step, result, self.interrupts.poll(), waited))
 
