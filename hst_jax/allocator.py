@@ -10,7 +10,8 @@ GPU_SHARE = 0.9  # of a card's memory. JAX's own 0.75 leaves too little of a 10 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
-def configure_allocator() -> None:
+def start_devices() -> list[jax.Device]:
+    """All hosts' devices, with memory set up for training."""
     if "XLA_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both names at once
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
 
@@ -21,3 +22,4 @@ def configure_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    return jax.devices()

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 from jax._src.distributed import global_state
 
+from hst_jax.allocator import start_devices
 from hst_jax.console import console
 from hst_jax.errors import UserError
 
@@ -47,6 +48,8 @@ def start(args: argparse.Namespace) -> None:
         raise UserError(
             "Give all of --coordinator, --hosts and --host-index (below --hosts), or none."
         )
+    # It would swallow SIGTERM, which the loop handles itself.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             args.coordinator,
@@ -62,7 +65,8 @@ def start(args: argparse.Namespace) -> None:
             f"--distributed found no TPU pod or Slurm job ({error})\n"
             "Name the hosts with --coordinator, --hosts and --host-index."
         ) from error
-    console.quiet = global_state.process_id != 0  # `is_leader` would start the devices too early
+    start_devices()
+    console.quiet = not is_leader()
 
 
 def is_leader() -> bool:

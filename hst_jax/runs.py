@@ -1,6 +1,7 @@
 """The run folder's format. It holds no path to itself, so it can be moved."""
 
 import importlib.metadata
+import importlib.util
 import json
 from typing import Any
 
@@ -23,9 +24,18 @@ class Run:
     def __init__(self, workdir: epath.PathLike) -> None:
         path = epath.Path(workdir)
         self.path = path if is_remote(path) else path.expanduser().resolve()
+        if is_remote(path) and not importlib.util.find_spec("gcsfs"):
+            raise UserError(f"{path} needs an extra. In the repository, run: pip install '.[gcs]'")
 
     def exists(self) -> bool:
         return (self.path / "config.json").exists()
+
+    def is_readable(self) -> bool:
+        """As `exists`, but never answered from a bucket's cached listing."""
+        try:
+            return bool((self.path / "config.json").read_bytes())
+        except FileNotFoundError:
+            return False
 
     def create(
         self, config: dict[str, Any], splits: dict[str, list[str]], data: dict[str, Any]
@@ -63,7 +73,11 @@ class Run:
 
     def history(self) -> list[dict[str, Any]]:
         path = self.path / "history.jsonl"
-        return [json.loads(row) for row in path.read_text().splitlines()] if path.exists() else []
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise UserError(f"{path} is damaged ({error}). Delete its broken line.") from error
 
     def write_history(self, rows: list[dict[str, Any]]) -> None:
         lines = "".join(json.dumps(row) + "\n" for row in rows)

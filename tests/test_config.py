@@ -87,9 +87,15 @@ def test_the_pod_rule_keeps_rate_times_steps(devices):
     assert rate * epochs / batch == pytest.approx(1e-4 * 200 / 16, rel=0.01)
 
 
+def test_pod_scales_for_a_typed_batch_too():
+    train = hst_jax.get_config("kvasir:pod", ["--config.train.batch_size=1024"]).train
+    assert (train.learning_rate, train.epochs) == (pytest.approx(8e-4), 1600)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("--config=demo --config.model.name=unet", "Choose a model by its preset"),
         ("--config=kvasr", "Did you mean 'kvasir'"),
         ("--config=nowhere/mine.py:cpu", "no config file nowhere/mine.py"),
         ("--config=kvasir:cpuu", "hst_mrf_imagenet"),

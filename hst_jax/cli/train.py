@@ -4,7 +4,6 @@ import argparse
 
 import hst_jax
 from hst_jax import hosts
-from hst_jax.allocator import configure_allocator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,5 +21,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     hosts.start(args)
-    configure_allocator()  # before a config that asks for the hardware starts JAX
     hst_jax.train(hst_jax.get_config(args.config, args.overrides), args.workdir)

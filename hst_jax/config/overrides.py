@@ -9,6 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hst_jax.config.data import DataSettings
+from hst_jax.config.sizes import scaled_to_batch
 from hst_jax.errors import UserError, unknown_name
 
 _PREFIX = "--config."
@@ -34,8 +35,10 @@ def apply_changes(config: ConfigDict, changes: Mapping[str, Any]) -> None:
 def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
     """Apply `--config.KEY=VALUE` or `--config.KEY VALUE`, reading each value as its key's type."""
     texts = _split_arguments(arguments)
-    for key, text in texts.items():
-        apply_changes(config, {key: _parse(key, text, _current_value(config, key))})
+    typed = {key: _parse(key, text, _current_value(config, key)) for key, text in texts.items()}
+    if typed.get("train.batch_size", 0) > 0 and config.train.pod_devices:
+        apply_changes(config, scaled_to_batch(config, typed["train.batch_size"]))
+    apply_changes(config, typed)
     # A preset's step count would otherwise silently win over the epochs that the user typed.
     if "train.epochs" in texts and "train.steps" not in texts:
         config.train.steps = 0

@@ -1,6 +1,7 @@
 """Size presets: what each model becomes on a given budget. Each fixes a step count."""
 
 import math
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -91,31 +92,34 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
 
 def size_changes(size: str, model: str, config: ConfigDict) -> Changes:
     if size == "pod":
-        import jax  # here, so that reading a config does not start JAX unless it must
-
-        return pod_changes(config, jax.device_count())
+        return pod_changes(config, len(_devices()))
     if size == "demo":
         return size_changes("cpu", model, config) | _DEMO
     return _COMMON[size] | _BY_MODEL[size][model]
 
 
 def pod_changes(config: ConfigDict, devices: int) -> Changes:
-    """At least two images a device. A batch k times larger gets sqrt(k) times the rate and epochs.
+    """The recipe for at least two images a device."""
+    batch_size = devices * max(2, math.ceil(config.train.batch_size / devices))
+    return {"train.pod_devices": devices} | scaled_to_batch(config, batch_size)
 
-    The step count then falls by sqrt(k), and rate times steps stays as it was.
-    """
-    train = config.train
-    batch_size = devices * max(2, math.ceil(train.batch_size / devices))
-    growth = math.sqrt(batch_size / train.batch_size)
+
+def scaled_to_batch(config: ConfigDict, batch_size: int) -> Changes:
+    """A batch k times larger gets sqrt(k) times the rate and epochs, so rate times steps stays."""
+    growth = math.sqrt(batch_size / config.train.batch_size)
     return {
-        "train.pod_devices": devices,
         "train.batch_size": batch_size,
-        "train.learning_rate": train.learning_rate * growth,
-        "train.epochs": round(train.epochs * growth),
+        "train.learning_rate": config.train.learning_rate * growth,
+        "train.epochs": round(config.train.epochs * growth),
     }
 
 
 def size_for_hardware() -> str:
-    import jax
+    return "cpu" if _devices()[0].platform == "cpu" else "gpu"
 
-    return "cpu" if jax.default_backend() == "cpu" else "gpu"
+
+def _devices() -> list[Any]:
+    # Imported here, so that reading a config starts JAX only if it must.
+    from hst_jax.allocator import start_devices
+
+    return start_devices()

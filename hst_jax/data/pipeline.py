@@ -23,7 +23,8 @@ def training_batches(
     threads: int = 4,
 ) -> Generator[dict[str, np.ndarray], None, None]:
     """This host's `slots` of the batch of each step, as {"image": ..., "mask": ...}."""
-    stream = grain.MapDataset.source(source).shuffle(seed).repeat()
+    # Grain shuffles epoch e with seed + e, so neighbouring seeds are spread far apart.
+    stream = grain.MapDataset.source(source).shuffle(seed * 2654435761 % 2**32).repeat()
 
     def example(position: int) -> tuple[np.ndarray, np.ndarray]:
         record = stream[position]

@@ -32,6 +32,11 @@ def build_model(
         for key, value in spec.items()
         if key not in ("name", "pretrained")
     }
+    if strangers := fields.keys() - MODELS[spec["name"]].__dataclass_fields__.keys():
+        raise UserError(
+            f"The model {spec['name']} has no key model.{min(strangers)}. "
+            f"Choose a model by its preset, as in --config=custom:{spec['name']}."
+        )
     model = MODELS[spec["name"]](
         outputs=1 if classes == 2 else classes, remat=remat, dtype=dtype, **fields
     )

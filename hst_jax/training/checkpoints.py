@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree, UInt32
 from hst_jax import hosts
 from hst_jax.console import say
 from hst_jax.errors import UserError
+from hst_jax.files import is_remote
 from hst_jax.sharding import replicated
 from hst_jax.training.state import TrainState
 
@@ -50,7 +51,8 @@ class Checkpoints:
         """The newest checkpoint that every host can read, or None if none was ever saved."""
         with hosts.together():
             self._remove_unfinished()
-        steps = hosts.gather(self.steps())[0]
+        # Only the leader lists: gcsfs would keep serving the others their stale listing.
+        steps = hosts.gather(self.steps() if hosts.is_leader() else None)[0]
         for step in reversed(steps):
             try:
                 return self._restore(step, abstract)
@@ -90,8 +92,13 @@ class Checkpoints:
 
     def _remove_unfinished(self) -> None:
         if hosts.is_leader() and self._folder.exists():
-            for path in self._folder.glob("*.orbax-checkpoint-tmp*"):
-                path.rmtree()
+            for path in list(self._folder.iterdir()):
+                # On a disk Orbax renames a finished folder. In a bucket it adds a file to it.
+                in_bucket = is_remote(path) and path.name.isdecimal()
+                if ".orbax-checkpoint-tmp" in path.name or (
+                    in_bucket and not (path / "commit_success.txt").exists()
+                ):
+                    path.rmtree()
 
 
 class _DamagedError(Exception):

@@ -23,14 +23,18 @@ _FREE_KEYS = tuple(f"data.{key}" for key in LOCATION_KEYS)
 _PATH_KEYS = ("init_from", "model.pretrained")
 
 
-def check_unused(run: Run) -> None:
-    """Refuse to start a run beside results that it would overwrite."""
-    for name in (FILE_NAME, "checkpoints", "history.jsonl"):
-        if (run.path / name).exists():
-            raise UserError(
-                f"{run.path} holds {name} but no config.json, so it cannot be resumed. "
-                "Give another --workdir."
-            )
+def holds_results(run: Run) -> bool:
+    """A start that failed before it saved anything leaves a folder that takes a mended config."""
+    names = (FILE_NAME, "checkpoints", "history.jsonl")
+    results = [name for name in names if (run.path / name).exists()]
+    if run.exists():
+        run.config()  # refuses another program's config.json
+    elif results:
+        raise UserError(
+            f"{run.path} holds {results[0]} but no config.json, so it cannot be resumed. "
+            "Give another --workdir."
+        )
+    return bool(results)
 
 
 def record(run: Run, config: ConfigDict, dataset: Dataset) -> None:

@@ -27,9 +27,11 @@ class Interrupts:
                 self._handlers[number] = signal.signal(number, self._note)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if self._received and failure is None:  # it came during the last step or save
+            raise stop_for(self._received)
 
     def poll(self) -> Int[Array, ""]:
         """The signal that any host has received, or 0. It is computed without blocking."""

@@ -1,13 +1,20 @@
 """A run's record of its steps: history.jsonl and TensorBoard events, written by one host."""
 
+import contextlib
 import math
 import os
+import time
+import uuid
 from typing import Any, Self
 
-import tensorboardX
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from hst_jax import hosts
 from hst_jax.runs import Run
+
+_FLUSH_SECONDS = 30
 
 
 class Journal:
@@ -16,18 +23,20 @@ class Journal:
         self._run = run
         self._rows: list[dict[str, Any]] = []
         self._events = None
+        self._flushed = time.monotonic()
         if hosts.is_leader():
             self._rows = [row for row in run.history() if row["step"] <= start]
-            self._events = tensorboardX.SummaryWriter(
-                os.fspath(run.path), purge_step=start + 1, flush_secs=30
-            )
+            # Not SummaryWriter: its thread dies on a full disk, and its queue then blocks for ever.
+            self._events = EventsWriter(os.fspath(run.path / "events"), f".{uuid.uuid4().hex[:6]}")
+            self._write(step=start + 1, session_log=SessionLog(status=SessionLog.START))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._events:
-            self._events.close()
+            with contextlib.suppress(OSError):  # it would hide the error that ended the run
+                self._events.close()
 
     def add(self, step: int, **values: float) -> None:
         if not self._rows or self._rows[-1]["step"] != step:
@@ -39,10 +48,17 @@ class Journal:
     def plot(self, step: int, **values: float) -> None:
         """For TensorBoard alone, which keeps timings out of the history."""
         for key, value in values.items():
-            if self._events and math.isfinite(value):
-                self._events.add_scalar(key, value, step)
+            if math.isfinite(value):
+                self._write(step=step, summary=scalar(key, value))
 
     def save(self) -> None:
         with hosts.together():
             if hosts.is_leader():
                 self._run.write_history(self._rows)
+
+    def _write(self, **fields: Any) -> None:
+        if self._events:
+            self._events.write_event(Event(wall_time=time.time(), **fields))
+            if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+                self._events.flush()
+                self._flushed = time.monotonic()

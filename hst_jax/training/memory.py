@@ -34,16 +34,19 @@ def make_trainer(config: ConfigDict, classes: int, mesh: Mesh) -> Trainer:
     return Trainer(config, model.clone(remat=plan.remat), mesh, plan.micro_batches)
 
 
-def check_batch_divides(config: ConfigDict, devices: int) -> None:
+def check_batch_divides(config: ConfigDict, devices: int, resuming: bool) -> None:
     batch_size, micro_batches = config.train.batch_size, config.compute.micro_batches
     unit = devices * max(micro_batches, 1)
     if batch_size % unit:
         below = batch_size // unit * unit
         sizes = [size for size in (below, below + unit, below + 2 * unit) if size]
         parts = f" x {micro_batches} micro-batches" if micro_batches > 1 else ""
+        remedy = f"Sizes that do: {', '.join(map(str, sizes))}."
+        if resuming:
+            remedy += " A run that resumes keeps its batch, and needs a count that divides it."
         raise UserError(
             f"train.batch_size={batch_size} does not divide among {devices} devices{parts}. "
-            f"Sizes that do: {', '.join(map(str, sizes))}."
+            + remedy
         )
 
 

@@ -11,7 +11,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hst_jax import hosts, sharding
-from hst_jax.allocator import configure_allocator
+from hst_jax.allocator import start_devices
 from hst_jax.config.checks import check_config
 from hst_jax.config.data import DataSettings
 from hst_jax.console import say
@@ -34,19 +34,21 @@ from hst_jax.training.start import first_state, starting_arrays
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
 from hst_jax.training.validation import Validator
+from hst_jax.weights import FILE_NAME
 
 
 def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
     """Train to the config's last step, resuming if the folder holds this run already."""
-    configure_allocator()
+    devices = start_devices()
     config = copy.deepcopy(config)
     run = Run(workdir or default_workdir(config))
-    if run.exists():
+    resuming = identity.holds_results(run)
+    if resuming:
         identity.keep_pod_recipe(run, config)
     check_config(config)
     settings = DataSettings(**config.data.to_dict())
     build_model(config.model.to_dict(), classes=2)  # checks the model's keys
-    check_batch_divides(config, jax.device_count())
+    check_batch_divides(config, len(devices), resuming)
     sharding.enable_compilation_cache()
 
     with hosts.leader_first():
@@ -62,10 +64,11 @@ def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
         with hosts.together():
             if hosts.is_leader():
                 stack.enter_context(exclusive(run.path))
-            if run.exists():
+            if identity.holds_results(run):  # asked again, now that no other run can write
                 identity.check_same_run(run, config, dataset)
-            else:
-                identity.check_unused(run)
+        if hosts.gather(hosts.is_leader() and _only_weights_are_left(run))[0]:
+            say(f"{run.path} has finished already.")
+            return
         with hosts.leader_first():
             sources = prepare(dataset, settings)
         trainer = make_trainer(config, dataset.classes.count, sharding.global_mesh())
@@ -80,6 +83,13 @@ def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
                 "Run again with a higher compute.micro_batches, with compute.remat=on, or with a "
                 "compute.memory_gib below the device's."
             ) from error
+
+
+def _only_weights_are_left(run: Run) -> bool:
+    """A finished run whose checkpoints were deleted to save space must not start again."""
+    checkpoints = run.path / "checkpoints"
+    has_checkpoints = checkpoints.exists() and any(checkpoints.iterdir())
+    return not has_checkpoints and run.finished() and (run.path / FILE_NAME).exists()
 
 
 def _fit(trainer: Trainer, run: Run, dataset: Dataset, sources: Mapping[str, Any]) -> None:
@@ -121,10 +131,11 @@ def _open_state(
                 run.update_data_root(trainer.config.data.root)
         return state
     given = starting_arrays(trainer)
-    # Recorded only now, so that a start which failed leaves a folder that takes a mended config.
     with hosts.together():
         if hosts.is_leader():
             identity.record(run, trainer.config, dataset)
+    if not all(hosts.gather(run.is_readable())):
+        raise UserError(f"Not every host sees {run.path}. Give a --workdir that all hosts share.")
     return first_state(trainer, given)
 
 

@@ -88,7 +88,10 @@ class Trainer:
         step_key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
         slots = jnp.arange(len(batch["image"]))
         batch = {**batch, "key": jax.vmap(jax.random.fold_in, (None, 0))(step_key, slots)}
-        loss, gradients, batch_stats = self._accumulate(state, batch)
+        # Accelerators round float32 products to fewer bits, unless told not to.
+        exact = self.config.compute.precision == "float32"
+        with jax.default_matmul_precision("highest" if exact else None):
+            loss, gradients, batch_stats = self._accumulate(state, batch)
 
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
         updated = state._replace(

@@ -1,7 +1,7 @@
 """Scoring the validation images as `eval.py` would, and keeping the best weights."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from hst_jax.data.masks import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.evaluation.overlap import mean_dice
 from hst_jax.inference.masks import labels_from_logits
+from hst_jax.models.base import Logits
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
 from hst_jax.weights import FILE_NAME, StoredWeights, load_weights, save_weights
@@ -43,7 +44,9 @@ class Validator:
         variables = jax.lax.with_sharding_constraint(
             variables, sharding.replicated(self._trainer.mesh)
         )
-        return self._trainer.model.apply(variables, images).main  # type: ignore[union-attr]
+        model = self._trainer.model.clone(dtype=np.float32, remat=False)
+        with jax.default_matmul_precision("highest"):  # as prediction computes
+            return cast(Logits, model.apply(variables, images)).main
 
     def _mean_dice(self, state: TrainState) -> float:
         count = len(self._source)

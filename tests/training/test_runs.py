@@ -256,3 +256,40 @@ def test_a_run_of_days_names_the_cpu_preset(monkeypatch, capsys, seconds, advise
     output = capsys.readouterr().out
     assert output.count("6.9 days") == output.count("`cpu` preset") == advised
     assert f"loss 0.5000  {16 / seconds:.3g} images/s" in output
+
+
+def test_a_finished_run_without_checkpoints_is_not_trained_again(unbroken, copy, capsys):
+    shutil.rmtree(copy / "checkpoints")
+    train(copy)
+    assert "has finished already" in capsys.readouterr().out
+    assert results(copy) == results(unbroken)
+
+
+def test_a_start_that_saved_nothing_takes_a_mended_config(unbroken, tmp_path, monkeypatch):
+    at_step(monkeypatch, 1, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, {"train.steps": 7})
+    train(tmp_path)
+    assert results(tmp_path) == results(unbroken)
+
+
+def test_another_programs_config_is_not_overwritten(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(UserError, match="not hst-jax's"):
+        train(tmp_path)
+
+
+def test_a_signal_in_the_last_step_is_not_lost(unbroken, tmp_path, monkeypatch):
+    at_step(monkeypatch, 6, lambda: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit):
+        train(tmp_path)
+    assert results(tmp_path) == results(unbroken)
+
+
+def test_a_pod_run_keeps_its_recipe_on_another_device_count(unbroken, copy):
+    stored = json.loads((copy / "config.json").read_text())
+    stored["train"]["pod_devices"] = 4
+    (copy / "config.json").write_text(json.dumps(stored))
+    shutil.rmtree(copy / "checkpoints/6")
+    train(copy, {"train.pod_devices": 2, "train.batch_size": 4, "train.learning_rate": 1e-3})
+    assert results(copy) == results(unbroken)
