@@ -30,7 +30,7 @@ def decode_dicom(path: Path) -> Raster:
         raise UserError(f"{path} is a DICOM file without an image, or is truncated. Remove it.")
     check_extent(path, file.Rows, file.Columns, int(file.get("NumberOfFrames") or 1))
     pixels = _stored_pixels(file)
-    facts: dict[str, Any] = {"spacing": spacing(file), "patient": _hashed_patient(file)}
+    facts: dict[str, Any] = {"spacing": spacing(file), "patient": hashed_patient(file)}
     if file.PhotometricInterpretation == "PALETTE COLOR":
         colours = pydicom.pixels.apply_color_lut(pixels, file)[..., :3]
         return Raster((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8), **facts)
@@ -104,6 +104,6 @@ def _number(file: pydicom.Dataset, keyword: str, sequence: str) -> float | None:
     return None if value in (None, "") else float(np.ravel(value)[0])
 
 
-def _hashed_patient(file: pydicom.Dataset) -> str | None:
+def hashed_patient(file: pydicom.Dataset) -> str | None:
     patient = str(file.get("PatientID") or "").strip()
     return hashlib.sha256(patient.encode()).hexdigest()[:16] if patient else None

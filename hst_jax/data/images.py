@@ -21,6 +21,9 @@ Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
 Shades = Shaped[np.ndarray, "height width *rgb"]
 
+_OVERSHOOT = 0.25  # Cubic resizing and sharpening push floats this far out of [0, 1].
+_NEARLY_BLACK = 16  # Fractions that stay below this were never on a scale to 255.
+
 
 def read_image(path: str | os.PathLike[str], window: Sequence[float] = ()) -> Picture:
     """Read a file as RGB in [0, 1], upright as a viewer shows it.
@@ -33,13 +36,13 @@ def read_image(path: str | os.PathLike[str], window: Sequence[float] = ()) -> Pi
 def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
     """Take a grey, RGB or RGBA array, channels last, as a file of the same values would be read.
 
-    uint8 is divided by 255. Booleans, and floats within [0, 1], stay as they are. Anything else
-    goes through `window`. Without one, 0-255 values that were only cast to a wider type are divided
-    by 255, and all others are stretched from their lowest to their highest.
+    uint8 is divided by 255. Booleans, and floats within 0.25 of [0, 1], are clipped to that range.
+    Anything else goes through `window`. Without one, 0-255 values that were only cast to a wider
+    type are divided by 255, and all others are stretched from their lowest to their highest.
     """
     if isinstance(array, Image.Image):
         array = ImageOps.exif_transpose(array)
-        array = array.convert("RGB") if array.mode in ("P", "CMYK", "YCbCr") else array
+        array = array.convert("RGB") if array.mode in ("P", "PA", "CMYK", "YCbCr", "HSV") else array
     pixels = np.asarray(array)
     is_flat = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
     if not is_flat or pixels.size == 0 or pixels.dtype.kind not in "buif":
@@ -55,6 +58,11 @@ def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
 def read_spacing(path: str | os.PathLike[str]) -> tuple[float, float] | None:
     """Millimetres between rows and between columns. Only DICOM's are trusted: DPI is for print."""
     return dicom.spacing(dicom.open_dicom(Path(path))) if is_dicom(Path(path)) else None
+
+
+def read_patient(path: Path) -> str | None:
+    """A hash of DICOM's PatientID."""
+    return dicom.hashed_patient(dicom.open_dicom(path)) if is_dicom(path) else None
 
 
 def to_working_size(image: Picture, size: int) -> Float32[np.ndarray, "size size 3"]:
@@ -102,12 +110,12 @@ def _scaled(pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[fl
     if pixels.dtype == np.uint8:
         return pixels
     low, high = float(pixels.min()), float(pixels.max())
-    if pixels.dtype.kind in "bf" and low >= 0 and high <= 1:
-        return pixels.astype(np.float32)
+    if pixels.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return pixels.astype(np.float32).clip(0, 1)
     if window:
         return _windowed(pixels, window)
     was_cast = low >= 0 and high <= 255 and (pixels.itemsize > 2 or pixels.dtype.kind == "f")
-    if was_cast and (pixels.ndim == 3 or not (pixels % 1).any()):
+    if was_cast and ((pixels.ndim == 3 and high > _NEARLY_BLACK) or not (pixels % 1).any()):
         return pixels.astype(np.float32) / 255
     if pixels.dtype == np.uint16 and not (pixels % 257).any():  # 8 bits, widened by an editor
         return (pixels // 257).astype(np.uint8)

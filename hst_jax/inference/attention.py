@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import PIL.Image
 from flax import traverse_util
 from jaxtyping import Float
 
@@ -27,7 +28,7 @@ class Attention(NamedTuple):
 
 def attention_at(
     workdir: str | os.PathLike[str],
-    image: str | os.PathLike[str] | np.ndarray,
+    image: str | os.PathLike[str] | np.ndarray | PIL.Image.Image,
     row: int,
     column: int,
 ) -> dict[str, Attention]:
@@ -36,7 +37,7 @@ def attention_at(
     if isinstance(image, str | os.PathLike):
         pixels = read_image(image, stored.window)
     else:
-        pixels = image_from_array(np.asarray(image), stored.window)
+        pixels = image_from_array(image, stored.window)
     shape = np.array(pixels.shape[:2])
     if not (0 <= row < shape[0] and 0 <= column < shape[1]):
         raise UserError(f"({row}, {column}) is outside the image of {shape[0]} x {shape[1]}.")

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+import PIL.Image
 from jaxtyping import Array, Float, UInt8
 
 from hst_jax import sharding
@@ -20,7 +21,7 @@ from hst_jax.models.registry import build_model
 from hst_jax.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
-ImageLike = PathLike | np.ndarray
+ImageLike = PathLike | np.ndarray | PIL.Image.Image
 Image = Float[np.ndarray, "H W 3"]
 Forward = Callable[[Any, Float[Array, "b s s 3"]], Float[Array, "b s s k"]]
 
@@ -101,7 +102,7 @@ class Segmenter:
         """Read a file or an array as the training images were read."""
         if isinstance(image, str | os.PathLike):
             return read_image(image, self.window)
-        return image_from_array(np.asarray(image), self.window)
+        return image_from_array(image, self.window)
 
     def stream_decoded(
         self, images: Iterable[Image], batch_size: int | None = None

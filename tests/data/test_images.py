@@ -240,3 +240,11 @@ def test_strays_are_ignored_and_ids_are_unique(tmp_path):
     (tmp_path / "p1/loop").symlink_to(tmp_path)
     expected = ["1.2.840.7", "p1/a", "p2/a", "b.1", "p2/c.jpg", "p2/c.png"]
     assert image_ids(find_images(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("stray", [1.004, -0.02, 1.2])
+def test_floats_that_overshoot_keep_their_brightness(stray):
+    pixels = np.random.default_rng(0).uniform(0.2, 0.8, (9, 9, 3)).astype(np.float32)
+    pixels[0, 0] = stray
+    np.testing.assert_array_equal(image_from_array(pixels), pixels.clip(0, 1))
+    assert image_from_array(3 * np.abs(pixels)).max() == 1

@@ -132,3 +132,12 @@ def test_a_pickle_is_not_taken_for_weights(tmp_path):
     (tmp_path / "weights.safetensors").write_bytes(pickle.dumps(random_weights()))
     with pytest.raises(UserError, match="no safetensors"):
         hst_jax.load(tmp_path)
+
+
+@pytest.mark.parametrize(("mode", "name"), [("P", "a.png"), ("CMYK", "a.jpg"), ("RGB", "a.png")])
+def test_a_pil_image_is_read_as_its_file(model, tmp_path, mode, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(photograph(0)).convert(mode).save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / name) as image:
+        np.testing.assert_array_equal(model.decode(image), model.decode(tmp_path / name))
