@@ -12,6 +12,7 @@ from hst_jax.data import duplicates
 from hst_jax.data.class_inference import choose_classes, is_binary
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.files import some
+from hst_jax.data.groups import link_patients
 from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.mask_values import NOISE, MaskPixels
 from hst_jax.data.masks import read_mask
@@ -58,7 +59,8 @@ def audit(listing: Listing, settings: DataSettings, classes: ClassMap | None = N
     if not facts:
         return found
     _align_masks(found)
-    _group_by_patient(found, settings)
+    if settings.use_groups:
+        link_patients(listing, {name: fact.patient for name, fact in facts.items()})
     try:
         summaries = {str(entry.mask): facts[entry.id].mask for entry in listing.entries}
         found.classes = classes or choose_classes(summaries, _with_known_classes(settings, found))
@@ -124,30 +126,6 @@ def _align_masks(found: Audit) -> None:
                 f"{entry.mask} is {fact.mask_shape[1]}x{fact.mask_shape[0]}, but its image is "
                 f"{fact.shape[1]}x{fact.shape[0]}. Export the mask at the image's size."
             )
-
-
-def _group_by_patient(found: Audit, settings: DataSettings) -> None:
-    listing = found.listing
-    has_groups = any(entry.group for entry in listing.entries)
-    if not settings.use_groups or (has_groups and listing.group_kind != "subfolder"):
-        return
-    patients = {fact.patient for fact in found.facts.values() if fact.patient}
-    # Anonymisers may give everyone the same PatientID, and then subfolders know better.
-    if len(patients) <= has_groups:
-        return
-    entries = listing.entries
-    firsts: dict[str, int] = {}
-    links = [
-        (firsts.setdefault(key, place), place)
-        for place, entry in enumerate(entries)
-        for key in (found.facts[entry.id].patient, entry.group)
-        if key
-    ]
-    for members in duplicates.components(len(entries), links):
-        hashes = sorted(filter(None, (found.facts[entries[place].id].patient for place in members)))
-        for place in members:
-            entries[place].group = f"patient {hashes[0]}" if hashes else entries[place].group
-    listing.group_kind = "DICOM PatientID"
 
 
 def _count_pixels(found: Audit, classes: ClassMap, is_training: bool) -> None:

@@ -41,8 +41,12 @@ def choose_classes(masks: Mapping[str, MaskSummary], settings: DataSettings) -> 
         classes = ClassMap.binary()
     else:
         classes = _listed(_class_codes(masks, palette), palette)
+    return with_names(dataclasses.replace(classes, ignore=settings.ignore), settings.class_names)
 
-    names = settings.class_names or classes.names
+
+def with_names(classes: ClassMap, names: tuple[str, ...]) -> ClassMap:
+    """The same mapping under the user's names, if any, which may leave out the background."""
+    names = names or classes.names
     if len(names) == classes.count - 1 and "background" not in names:
         names = ("background", *names)
     if len(names) != classes.count:
@@ -50,7 +54,7 @@ def choose_classes(masks: Mapping[str, MaskSummary], settings: DataSettings) -> 
             f"data.class_names has {len(names)} names, but the masks have {classes.count} classes "
             f"({classes.describe()}). Name each, or list the classes in data.classes."
         )
-    return dataclasses.replace(classes, names=names, ignore=settings.ignore)
+    return dataclasses.replace(classes, names=names)
 
 
 def _without(mask: MaskSummary, ignored: set[int]) -> MaskSummary:
@@ -100,13 +104,17 @@ def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
         if len(found) > 1:
             return False
         foregrounds |= found
-    others = foregrounds - _WHITES
-    # White in some files and a colour in others are two tools' ways to write the same thing.
-    if others != foregrounds and all(code >= COLOUR or code >= 255 - NOISE for code in others):
-        return True
+    tints = {code for code in foregrounds - _WHITES if channels(code).min() < 255 - NOISE}
+    # White in some files and one colour in others are two tools' ways to write the same thing.
+    if foregrounds & _WHITES and all(code >= COLOUR for code in tints):
+        return _are_alike(tints)
     if foregrounds and max(foregrounds) <= MAX_INDEX:
         return len(foregrounds) == 1
-    return not foregrounds or np.ptp(channels(list(foregrounds)), axis=0).max() <= NOISE
+    return _are_alike(foregrounds)
+
+
+def _are_alike(codes: set[int]) -> bool:
+    return not codes or np.ptp(channels(list(codes)), axis=0).max() <= NOISE
 
 
 def _foregrounds(mask: MaskSummary, has_blur: bool) -> set[int]:

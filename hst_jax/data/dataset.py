@@ -95,6 +95,18 @@ def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
     return assemble(found, {"test": [entry.id for entry in listing.entries]}, settings)
 
 
+def audit_again(settings: DataSettings, classes: ClassMap) -> Audit:
+    """Check a run's own data, for `assemble` to put in the split that the run stored.
+
+    Neither classes nor near duplicates are looked for: another release may find others.
+    """
+    listing = list_pairs(settings)
+    listing.is_binary = classes.rule == "binary"
+    found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes)
+    _tell(found)
+    return found
+
+
 def seen_before(dataset: Dataset, stored_signatures: Mapping[str, Any]) -> list[str]:
     """The test ids that duplicate or nearly duplicate a stored image.
 

@@ -3,6 +3,7 @@
 import collections
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -68,6 +69,11 @@ def stem(path: str | os.PathLike[str]) -> str:
     name = os.path.basename(path)
     suffix = next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), "")
     return name[: len(name) - len(suffix)]
+
+
+def plain(name: str) -> str:
+    """macOS and Linux spell accents differently, and Windows ignores case."""
+    return unicodedata.normalize("NFC", name).casefold().strip()
 
 
 def mask_stem(path: str | os.PathLike[str]) -> str:

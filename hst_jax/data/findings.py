@@ -39,6 +39,9 @@ def leak_notes(found: Audit, splits: Splits) -> list[str]:
                 f"{relations[kind]} the {others} images."
                 for subset, count in sorted(counts.items())
             ]
+    if found.threshold == 1:
+        notes = notes or ["No exact duplicate or known group crosses the split."]
+        return [*notes, "Near duplicates were not searched for (data.duplicate_threshold=1)."]
     return notes or ["No duplicate, near duplicate or known group crosses the split."]
 
 

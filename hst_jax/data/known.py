@@ -41,7 +41,7 @@ OFFICIAL_PAIRS = {
     "covid_ct": 2729,
     "chest_xray": 704,
 }
-_COVID_SCAN = re.compile(r"((?:Jun|Morozov)_.+)_\d+")
+_COVID_SCAN = re.compile(r"((?:Jun_coronacases|Jun_radiopaedia|Morozov_study)_.+)_\d+")
 
 
 def recognise(listing: Listing) -> str:

@@ -6,12 +6,11 @@ import filecmp
 import functools
 import json
 import re
-import unicodedata
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.files import image_ids, image_stem, is_image, mask_stem, some, stem, walk
+from hst_jax.data.files import image_ids, image_stem, is_image, mask_stem, plain, some, stem, walk
 from hst_jax.data.listing import SPLIT_WORDS, Entry, Listing
 from hst_jax.errors import UserError
 
@@ -24,6 +23,7 @@ _FORMATS = {"png", "tif", "tiff", "jpg", "jpeg", "bmp", "dicom", "dcm"}
 _FILLERS = _FORMATS | {"data", "dataset", "set", "dir", "folder", "class", "isic", "isbi", "task"}
 _FILLERS |= {"part", "binary"}
 _CASE_FOLDER = re.compile(r"([a-z]*[ _-]?\d+)[ _-](?:image|mask|label|gt)s?", re.IGNORECASE)
+_ONE_SCAN = re.compile(r".+(?:scan|slice|frame)|.*(?:scan|slice|frame)[^s]*\d", re.IGNORECASE)
 _EXTRA_MASK = re.compile(r"(.+)_mask_\d+")
 
 
@@ -46,13 +46,13 @@ def list_folder(root: Path, settings: DataSettings) -> Listing:
             listing.lists.append(path)
         elif path.name == "dataset.json" and (path.parent / "imagesTr").is_dir():
             listing.labels = _nnunet_labels(path)
-    files = _without_format_twins(files)
+    files = _without_format_twins([file for file in files if file.role != "other"], root, listing)
     # Beside a folder of masks, `x_seg.png` among the images is an image unless `x.png` is there.
-    names = {(file.path.parent, _plain(image_stem(file.path))) for file in files}
+    names = {(file.path.parent, plain(image_stem(file.path))) for file in files}
     images: list[_File] = []
     masks: list[_File] = []
     for file in files:
-        bare = _plain(mask_stem(file.path))
+        bare = plain(mask_stem(file.path))
         has_mark = mask_stem(file.path) != stem(stem(file.path))
         is_marked = has_mark and (not file.role or (file.path.parent, bare) in names)
         (masks if file.role == "mask" or is_marked else images).append(file)
@@ -80,8 +80,8 @@ def _meaning(folder: str) -> tuple[str, str]:
     splits = {SPLIT_WORDS[word] for word in found if word in SPLIT_WORDS}
     split = splits.pop() if len(splits) == 1 else ""
     rest = [word for word in found if word not in SPLIT_WORDS]
-    # "scan_07" is one of many scans, and "test_3" one of many tests.
-    is_numbered = re.search(r"(?<!\d)\d{1,3}$", folder)
+    # "scan_07" is one of many scans, and "test_3" one of many tests. 2018 is a year.
+    is_numbered = re.search(r"(?<!\d)(\d{1,3}|0\d+|\d{5,})$", folder)
     if is_numbered and not re.search(r"images|imgs|masks|labels", folder, re.IGNORECASE):
         return "", ""
     if not rest:
@@ -93,13 +93,26 @@ def _meaning(folder: str) -> tuple[str, str]:
     return ("image", split) if rest[-1] in _IMAGE_WORDS else ("", "")
 
 
+def own_folders(relative: Path) -> tuple[str, ...]:
+    """The folders above a file that name no role, split or format, such as a patient's."""
+    return _place(relative, Path(), DataSettings()).folders
+
+
 def _place(path: Path, root: Path, settings: DataSettings) -> _File:
     named = {settings.image_folder.casefold(): "image", settings.mask_folder.casefold(): "mask"}
     role, split, folders = "", "", []
-    for folder in path.relative_to(root).parts[:-1]:
+    parts = path.relative_to(root).parts[:-1]
+    # Above or below a folder of images or masks, "p01_scan" is a patient's folder.
+    has_role = any(
+        part.casefold() in named or (_meaning(part)[0] and not _ONE_SCAN.fullmatch(part))
+        for part in parts
+    )
+    for folder in parts:
         its_role, its_split = _meaning(folder)
         if folder.casefold() in named:
             its_role = named[folder.casefold()]
+        elif has_role and _ONE_SCAN.fullmatch(folder):
+            its_role = ""
         elif its_role and getattr(settings, f"{its_role}_folder"):
             its_role = "other"
         role, split = its_role or role, its_split or split
@@ -107,33 +120,32 @@ def _place(path: Path, root: Path, settings: DataSettings) -> _File:
             folders.append(folder)
         elif case := _CASE_FOLDER.fullmatch(folder):
             folders.append(case[1])
-    name = _plain(stem(path))
+    name = plain(stem(path))
     if path.parent.name.lower() in ("imagestr", "imagests"):
         name = name.removesuffix("_0000")
     return _File(path, role, split, tuple(folders), name)
 
 
-def _plain(name: str) -> str:
-    """macOS and Linux spell accents differently, and Windows ignores case."""
-    return unicodedata.normalize("NFC", name).casefold().strip()
+def _without_format_twins(files: list[_File], root: Path, listing: Listing) -> list[_File]:
+    """Where a set comes twice, as PNG/ and as TIF/, keep one. DICOM knows patients and spacing."""
 
+    def rank(file: _File) -> int | None:
+        formats = {part.lower() for part in file.path.relative_to(root).parts[:-1]} & _FORMATS
+        if file.role != "mask" and formats & {"dicom", "dcm"}:
+            return 0
+        return (1 if "png" in formats else 2) if formats else None
 
-def _without_format_twins(files: list[_File]) -> list[_File]:
-    """Where a set comes twice, as PNG/ and as TIF/, keep the PNGs."""
-
-    def formats(file: _File) -> set[str]:
-        return {part.lower() for part in file.path.parts[:-1]} & _FORMATS
-
-    def key(file: _File) -> Hashable:
-        return file.role, file.split, file.folders, file.name
-
-    as_png = {key(file) for file in files if "png" in formats(file)}
-    return [
-        file
-        for file in files
-        if file.role != "other"
-        and not (formats(file) and "png" not in formats(file) and key(file) in as_png)
-    ]
+    twins: dict[Hashable, dict[Path, int]] = collections.defaultdict(dict)
+    for file in files:
+        if (its_rank := rank(file)) is not None:
+            twins[file.role, file.split, file.folders, file.name][file.path] = its_rank
+    dropped = {
+        path for ranks in twins.values() for path in ranks if ranks[path] > min(ranks.values())
+    }
+    if dropped:
+        names = some([path.relative_to(root) for path in sorted(dropped)], 3)
+        listing.remarks.append(f"Left out {len(dropped)} twins in another format: {names}.")
+    return [file for file in files if file.path not in dropped]
 
 
 def _drop_nested_copy(listing: Listing) -> None:
@@ -153,13 +165,13 @@ def _drop_nested_copy(listing: Listing) -> None:
 
 def _pair(images: list[_File], masks: list[_File], listing: Listing) -> None:
     def place(file: _File) -> tuple[str, ...]:
-        return (file.split, *map(_plain, file.folders))
+        return (file.split, *map(plain, file.folders))
 
     def bare_image(file: _File) -> str:
-        return _plain(image_stem(file.name))
+        return plain(image_stem(file.name))
 
     def bare_mask(file: _File) -> str:
-        return _plain(mask_stem(file.name))
+        return plain(mask_stem(file.name))
 
     in_folders = any(image.role for image in images)
     uses = collections.Counter(
@@ -171,7 +183,7 @@ def _pair(images: list[_File], masks: list[_File], listing: Listing) -> None:
         (lambda image: (place(image), image.name), lambda mask: (place(mask), mask.name)),
         (
             lambda image: (place(image), bare_image(image)),
-            lambda mask: (place(mask), _plain(image_stem(bare_mask(mask)))),
+            lambda mask: (place(mask), plain(image_stem(bare_mask(mask)))),
         ),
         (lambda image: bare_image(image) if uses[bare_image(image)] == 1 else image, bare_mask),
     ]
@@ -213,7 +225,7 @@ def _add(images: list[_File], masks: list[_File], listing: Listing) -> None:
 def _report_leftovers(
     images: list[_File], masks: list[_File], in_folders: bool, listing: Listing
 ) -> None:
-    paired = {_plain(stem(entry.image)): entry.image for entry in listing.entries}
+    paired = {plain(stem(entry.image)): entry.image for entry in listing.entries}
     for file in images + masks:
         extra = _EXTRA_MASK.fullmatch(file.name)
         if extra and extra[1] in paired:

@@ -1,24 +1,20 @@
 """From the `data.*` keys to a list of pairs with their ids, groups and given splits."""
 
-import itertools
 import os
-import re
 from pathlib import Path
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data import downloads, known
-from hst_jax.data.files import image_ids, some, stem
-from hst_jax.data.layouts import list_folder
+from hst_jax.data.files import image_ids, some
+from hst_jax.data.groups import assign_groups
+from hst_jax.data.layouts import list_folder, own_folders
 from hst_jax.data.listing import Listing
 from hst_jax.data.manifests import is_manifest, read_manifest
-from hst_jax.data.split_lists import apply_split_lists, find_split_lists
+from hst_jax.data.split_lists import apply_list_groups, apply_split_lists, find_split_lists
 from hst_jax.data.store import local_cache
 from hst_jax.data.synthetic import synthetic_folder
 from hst_jax.data.tfds_source import list_tfds
 from hst_jax.errors import UserError
-
-# Subfolders of these names sort images by finding, not by patient.
-_FINDINGS = {"benign", "malignant", "normal", "abnormal", "healthy", "positive", "negative"}
 
 
 def list_pairs(settings: DataSettings) -> Listing:
@@ -45,13 +41,9 @@ def list_pairs(settings: DataSettings) -> Listing:
     in_folders = {entry.split for entry in listing.entries} - {""}
     if lists and (len(in_folders) < 2 or lists.keys() - in_folders):
         apply_split_lists(listing, lists)
-    if settings.group_pattern:
-        _group_by_pattern(listing, settings.group_pattern)
-    elif not settings.use_groups:
-        for entry in listing.entries:
-            entry.group = None
-    elif not any(entry.group for entry in listing.entries):
-        _group_by_folder(listing)
+    apply_list_groups(listing, lists)
+    _check_unsplit(listing)
+    assign_groups(listing, settings)
     return listing
 
 
@@ -105,36 +97,18 @@ def _root(settings: DataSettings) -> Path:
     return root
 
 
-def _group_by_pattern(listing: Listing, pattern: str) -> None:
-    listing.group_kind = f"the pattern {pattern}"
+def _check_unsplit(listing: Listing) -> None:
+    """Beside a given split, a folder such as test_external/ must never be trained on."""
+    splits = {entry.split for entry in listing.entries}
+    if "" not in splits or len(splits) == 1:
+        return
     top = os.path.commonpath([entry.image.parent for entry in listing.entries])
-    unmatched = []
-    for entry in listing.entries:
-        path = entry.image.relative_to(top).as_posix()
-        match = re.search(pattern, stem(entry.image)) or re.search(pattern, path)
-        entry.group = match and match[1 if match.re.groups else 0]
-        if not entry.group:
-            unmatched.append(entry.id)
-    if unmatched:
+    loose = [entry.image.parent.relative_to(top) for entry in listing.entries if not entry.split]
+    folders = sorted({Path(*folder.parts[:1]).as_posix() for folder in loose})
+    # A lone images/ beside test/ can only be the training set.
+    if "train" in splits or len(folders) > 1 or own_folders(Path(folders[0], "file")):
         listing.problems.append(
-            f"data.group_pattern {pattern} does not match {some(unmatched)}. It is searched in "
-            r"each name: ^(patient\d+)_ puts patient7_01 and patient7_02 in one group."
-        )
-
-
-def _group_by_folder(listing: Listing) -> None:
-    """The group is the first folder in which the images differ."""
-    paths = [
-        [folder for folder in entry.folders if folder.casefold() not in _FINDINGS]
-        for entry in listing.entries
-    ]
-    levels = zip(*paths, strict=False)
-    depth = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    for entry, folders in zip(listing.entries, paths, strict=True):
-        entry.group = folders[depth] if len(folders) > depth else None
-    listing.group_kind = "subfolder"
-    if groups := sorted({entry.group for entry in listing.entries if entry.group}):
-        listing.remarks.append(
-            f"The subfolders {some(groups, 3)} are taken as patients or videos. If they are not, "
-            "set data.use_groups=False or data.group_pattern."
+            f"The data under {top} is split by {listing.split_origin}, but {len(loose)} pairs are "
+            f"in no split: those in {some(folders)}. Move them into train/, val/ or test/, or out "
+            "of the data. A further test set can be scored on its own, with eval --data."
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 from hst_jax.data.files import image_stem, mask_stem, some, stem
 from hst_jax.data.layouts import words
 from hst_jax.data.listing import SPLIT_WORDS, SPLITS, Entry, Listing
+from hst_jax.data.manifests import read_groups
 from hst_jax.data.tables import as_number, read_text, rows_of
 from hst_jax.errors import UserError
 
@@ -31,10 +32,7 @@ def find_split_lists(candidates: list[Path]) -> dict[str, Path]:
 
 def apply_split_lists(listing: Listing, lists: dict[str, Path]) -> None:
     """Give each entry the split that lists it. A list may name more images than are here."""
-    index: Index = collections.defaultdict(list)
-    for entry in listing.entries:
-        for name in _spellings(entry):
-            index[name].append(entry)
+    index = _index(listing)
     listed: dict[str, str] = {}
     for split, path in lists.items():
         absent = []
@@ -66,8 +64,27 @@ def apply_split_lists(listing: Listing, lists: dict[str, Path]) -> None:
         )
 
 
+def apply_list_groups(listing: Listing, lists: dict[str, Path]) -> None:
+    """A list such as train.csv may also have a column of patients."""
+    groups = {split: read_groups(path, listing) for split, path in lists.items()}
+    index = _index(listing) if any(groups.values()) else {}
+    for split, rows in groups.items():
+        for name, group in rows:
+            for entry in _look_up(name, index):
+                if entry.split == split:
+                    entry.group, listing.group_kind = group, "the groups of the split lists"
+
+
+def _index(listing: Listing) -> Index:
+    index: Index = collections.defaultdict(list)
+    for entry in listing.entries:
+        for name in _spellings(entry):
+            index[name].append(entry)
+    return index
+
+
 def _assign(listing: Listing, listed: dict[str, str]) -> None:
-    has_train = "train" in listed.values()
+    has_train = "train" in {*listed.values(), *(entry.split for entry in listing.entries)}
     for entry in listing.entries:
         entry.split = listed.get(entry.id, entry.split or ("" if has_train else "train"))
     unlisted = [entry for entry in listing.entries if not entry.split]

@@ -11,16 +11,20 @@ import charset_normalizer
 from hst_jax.errors import UserError
 
 MAX_BYTES = 100 * 2**20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # File names are too short to judge by statistics.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 Row = tuple[int, list[str]]  # with its line number
 
 
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is above the limit of {MAX_BYTES >> 20} MB for a list of files.")
-    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
-    guess = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    return unicodedata.normalize("NFC", str(guess or "")).replace("\ufeff", "").rstrip("\x1a")
+    # File names are no prose, so the sample that is judged as language is kept to one character.
+    text = charset_normalizer.from_path(
+        path, steps=1, chunk_size=1, threshold=1, cp_isolation=_ENCODINGS
+    ).best()
+    if text is None:
+        raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    return unicodedata.normalize("NFC", str(text)).replace("\ufeff", "").rstrip("\x1a")
 
 
 def rows_of(text: str, delimiter: str) -> list[Row]:

@@ -18,6 +18,7 @@ from tests.data.builders import (
     samples,
     save,
     seed_of,
+    write_dicom,
     write_pairs,
 )
 
@@ -224,3 +225,43 @@ def test_a_binary_model_refuses_masks_of_several_classes(tmp_path):
 def test_missing_data_says_what_to_do(keys, message):
     with pytest.raises(UserError, match=message):
         load(**{"root": "", **keys})
+
+
+@pytest.mark.parametrize("extra", ["test_external", "testA", "test2"])
+@pytest.mark.parametrize("others", [("train", "val", "test"), ("train",), ("test",)])
+def test_a_folder_beside_a_split_is_never_trained_on(tmp_path, extra, others):
+    for seed, folder in enumerate((*others, extra)):
+        write_pairs(tmp_path / folder, names="ab", first_seed=10 * seed)
+    with pytest.raises(UserError, match=f"2 pairs are in no split: those in {extra}"):
+        load(tmp_path)
+
+
+def test_a_lone_image_folder_beside_test_is_the_training_set(tmp_path):
+    write_pairs(write_pairs(tmp_path) / "test", names="ab", first_seed=50)
+    assert ids(load(tmp_path))["test"] == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["scan_000{}", "scan_123{}", "p0{}_scan", "img_000{}"])
+@pytest.mark.parametrize("place", ["{}/{{}}/{{}}.png", "{{}}/{}/{{}}.png"])
+def test_a_patients_folder_may_be_called_a_scan(tmp_path, name, place):
+    names = [(name.format(patient), frame) for patient in range(4) for frame in range(2)]
+    dataset = load(write_pairs(tmp_path, place.format("images"), place.format("masks"), names))
+    assert sorted((seed_of(s), s.group) for s in samples(dataset)) == [
+        (seed, folder) for seed, (folder, _) in enumerate(names)
+    ]
+
+
+def test_a_name_that_starts_with_jun_is_not_the_covid_set(tmp_path):
+    names = [(f"p{patient}", f"Jun_1{patient}_00{n}") for patient in range(4) for n in range(2)]
+    dataset = load(write_pairs(tmp_path, "images/{}/{}.png", "masks/{}/{}.png", names))
+    assert {sample.group for sample in samples(dataset)} == {"p0", "p1", "p2", "p3"}
+
+
+def test_dicom_is_read_before_its_png_twin(tmp_path, capsys):
+    write_pairs(tmp_path, "images/PNG/{}.png")
+    for seed in range(12):
+        write_dicom(
+            tmp_path / f"images/DICOM/{seed}.dcm", pair(seed)[0], "RGB", PixelSpacing=[2, 3]
+        )
+    assert [sample.spacing() for sample in samples(load(tmp_path))] == [(2, 3)] * 12
+    assert "Left out 12 twins" in capsys.readouterr().out

@@ -61,7 +61,8 @@ def test_binary_encodings_give_the_same_labels(tmp_path, kind):
 
 
 def test_binary_encodings_may_be_mixed_in_one_set(tmp_path):
-    paths = [save(tmp_path / f"{n}.png", pixels) for n, pixels in enumerate(BINARY.values())]
+    kinds = BINARY.keys() - {"palette", "dark blue"}  # These have other colours than red.
+    paths = [save(tmp_path / f"{n}.png", BINARY[kind]) for n, kind in enumerate(kinds)]
     assert infer_classes([*paths, save(tmp_path / "empty.png", 0 * ONES)]) == ClassMap.binary()
 
 
@@ -234,3 +235,11 @@ def test_mask_stems(name):
 def test_wrong_settings_name_their_key(keys):
     with pytest.raises(UserError, match=f"data.{next(iter(keys))}"):
         DataSettings(**keys)
+
+
+@pytest.mark.parametrize("others", [[(255, 0, 0), (0, 255, 0)], [(255, 0, 0), (128, 0, 0)]])
+def test_one_class_a_file_in_white_and_several_colours_is_not_binary(tmp_path, others):
+    masks = [coloured(ONES, [(0, 0, 0), colour]) for colour in [(255, 255, 255), *others]]
+    paths = [save(tmp_path / f"{n}.png", mask) for n, mask in enumerate(masks)]
+    classes = infer_classes(paths)
+    assert sorted(read_mask(path, classes).max() for path in paths) == [1, 2, 3]

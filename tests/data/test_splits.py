@@ -163,3 +163,9 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path):
     save(root / "masks/3.png", pair(4)[1])
     os.utime(root / "masks/3.png", ns=(dates.st_atime_ns, dates.st_mtime_ns))
     assert load(root).fingerprint != first
+
+
+def test_nothing_is_claimed_of_near_duplicates_that_were_not_searched_for(tmp_path):
+    notes = " ".join(load(write_pairs(tmp_path), duplicate_threshold=1).notes)
+    assert "not searched for" in notes
+    assert "No duplicate, near duplicate" not in notes

@@ -1,7 +1,21 @@
+import os
+
 import pytest
 
+from hst_jax.data.manifests import read_manifest
+from hst_jax.data.tables import read_text
 from hst_jax.errors import UserError
-from tests.data.builders import groups_are_apart, ids, load, samples, seed_of, write_pairs
+from tests.data.builders import (
+    groups_are_apart,
+    ids,
+    load,
+    pair,
+    samples,
+    save,
+    seed_of,
+    write_dicom,
+    write_pairs,
+)
 
 NAMES = [f"bé {number}" for number in range(8)]
 SPLITS = ["train"] * 4 + ["validation"] * 2 + ["test"] * 2
@@ -109,3 +123,62 @@ def test_split_list_mistakes(tmp_path, train, test, message):
     (tmp_path / "test.txt").write_text(test)
     with pytest.raises(UserError, match=message):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["", "é_1°\n", "Ærø ñ\nß\n" * 200, "a\n" * 999 + "Müller"])
+def test_text_is_read_as_it_was_written(tmp_path, text, encoding):
+    (tmp_path / "list.txt").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "list.txt") == text
+
+
+def test_another_encoding_is_named(tmp_path):
+    (tmp_path / "list.txt").write_bytes("画像、1".encode("shift_jis"))
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        read_text(tmp_path / "list.txt")
+
+
+def test_the_patient_outranks_other_columns(folder, capsys):
+    rows = [f"pics/{name}.png,drawn/m{n}.png,T1,a,{n // 2},venous" for n, name in enumerate(NAMES)]
+    header = "image,mask,sequence,group,patient_id,phase"
+    (folder / "pairs.csv").write_text("\n".join([header, *rows]), "utf-8")
+    assert sorted(sample.group for sample in samples(load(folder))) == list("00112233")
+    assert "'patient_id' as the group; unused: sequence, group, phase" in capsys.readouterr().out
+    (folder / "pairs.csv").write_text(MANIFEST.replace("split", "phase"), "utf-8")
+    assert ids(load(folder))["test"] == NAMES[6:]
+
+
+@pytest.mark.parametrize(("column", "cell"), [("sequence", "T{1}"), ("study", "{0}")])
+def test_patient_ids_join_a_manifests_groups(tmp_path, column, cell):
+    rows = [f"image,mask,{column}"]
+    for n in range(8):
+        write_dicom(tmp_path / f"scans/IM{n}", pair(n)[0], "RGB", PatientID=f"p{n // 2}")
+        save(tmp_path / f"drawn/{n}.png", pair(n)[1])
+        rows.append(f"scans/IM{n},drawn/{n}.png,{cell.format(n, n % 2)}")
+    (tmp_path / "pairs.csv").write_text("\n".join(rows))
+    groups = {(seed_of(sample) // 2, sample.group) for sample in samples(load(tmp_path))}
+    assert len(groups) == len({group for _, group in groups}) == 4
+
+
+@pytest.mark.parametrize("mask", ["", "NA"])
+def test_a_manifest_is_found_though_its_first_image_has_no_mask(folder, mask):
+    (folder / "pairs.csv").write_text(MANIFEST.replace("drawn/m0.png", mask), "utf-8")
+    assert [sample.group for sample in samples(load(folder))] == list("0112233")
+
+
+def test_split_lists_keep_their_patients(tmp_path):
+    write_pairs(tmp_path)
+    for split, numbers in (("train", range(9)), ("test", range(9, 12))):
+        rows = [f"images/{n}.png,masks/{n}.png,p{n // 3}" for n in numbers]
+        (tmp_path / f"{split}.csv").write_text("\n".join(["image,mask,patient", *rows]))
+    dataset = load(tmp_path)
+    assert all(sample.group == f"p{seed_of(sample) // 3}" for sample in samples(dataset))
+    assert groups_are_apart(dataset)
+
+
+def test_misspelt_paths_list_no_folder_twice(folder, monkeypatch):
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+    (folder / "a.csv").write_text(MANIFEST.replace("pics/", "PICS/").replace("/m", "/x"), "utf-8")
+    assert len(read_manifest(folder / "a.csv").problems) == 8
+    assert len(listed) == len(set(listed))
