@@ -1,14 +1,18 @@
 """Compare evaluations of one test set, image by image."""
 
+import collections
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
-from hst_jax.data.files import some
+from hst_jax.data.files import plain, some
+from hst_jax.data.layouts import own_folders
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation import folders, statistics, summary, wording
 from hst_jax.evaluation.cases import Row, class_suffixes
+from hst_jax.evaluation.pairing import name_of
 from hst_jax.evaluation.protocols import DISTANCES, format_interval, format_score, metric_label
 from hst_jax.evaluation.tables import Table
 
@@ -30,6 +34,8 @@ def compare(
         raise UserError("Give at least two evaluation folders. The first is the baseline.")
     baseline, *others = evaluations = [_read(path) for path in paths]
     for other in others:
+        for subset in baseline.sets.keys() & other.sets.keys():
+            _adopt_ids(baseline.sets[subset], other.sets[subset])
         _refuse_unlike(baseline, other)
     available = folders.scoring_of(baseline.metrics).metrics
     for name in set(metrics) - set(available):
@@ -53,6 +59,36 @@ def _read(path: str | os.PathLike[str]) -> _Evaluation:
         for name, own in metrics.get("subsets", {"": metrics}).items()
     }
     return _Evaluation(os.fspath(path), metrics, sets)
+
+
+def _adopt_ids(baseline: list[Row], rows: list[Row]) -> None:
+    """Give rows the baseline's ids: a run names them after images, and `--truth` after masks."""
+    sides = baseline, rows
+    keys = {row["id"]: _likenesses(row) for side in sides for row in side}
+    for level in range(3):
+        shared = {row["id"] for row in baseline} & {row["id"] for row in rows}
+        alike: dict[Hashable, tuple[list[Row], list[Row]]] = collections.defaultdict(
+            lambda: ([], [])
+        )
+        for place, side in enumerate(sides):
+            for row in side:
+                if row["id"] not in shared:
+                    alike[keys[row["id"]][level]][place].append(row)
+        for ours, theirs in alike.values():
+            if len(ours) == len(theirs) == 1:
+                theirs[0]["id"] = ours[0]["id"]
+    rows.sort(key=lambda row: row["id"])
+
+
+def _likenesses(row: Row) -> tuple[Hashable, Hashable, Hashable]:
+    """From the strictest to the loosest. A mask alone tells its image, unless it is empty."""
+    path, mask = Path(row["id"]), row["truth_digest"]
+    named = mask, name_of(path).removesuffix("_0000")
+    return (
+        (named, *map(plain, own_folders(path)[-1:])),
+        named,
+        mask if row["truth_share"] else named,
+    )
 
 
 def _refuse_unlike(first: _Evaluation, second: _Evaluation) -> None:

@@ -2,10 +2,10 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hst_jax.data.files import find_images, image_stem, mask_stem, some
+from hst_jax.data.files import find_images, image_stem, mask_stem, plain, some
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
 
@@ -31,9 +31,16 @@ def pair(
     truths: Sequence[Path], truth_folder: Path, others: Sequence[Path], other_folder: Path
 ) -> dict[Path, Path]:
     """Each true mask's partner: in the same subfolder, or anywhere if the name is unique."""
-    own_names, other_names = _by_name(truths), _by_name(others)
-    own_places = _by_place(truths, truth_folder)
-    other_places = _by_place(others, other_folder)
+    own_names = _by_name(truths, name_of)
+
+    def other_name(path: Path) -> str:
+        """nnU-Net's image a_0000 has the mask a."""
+        name = name_of(path)
+        return name if name in own_names else name.removesuffix("_0000")
+
+    other_names = _by_name(others, other_name)
+    own_places = _by_place(truths, truth_folder, name_of)
+    other_places = _by_place(others, other_folder, other_name)
     partners = {}
     for place, (truth, *twins) in own_places.items():
         name = place[-1]
@@ -47,19 +54,22 @@ def pair(
     return partners
 
 
-def _name(path: Path) -> str:
-    return image_stem(mask_stem(_PREDICTION_WORD.sub("", mask_stem(path))))
+def name_of(path: Path) -> str:
+    """What an image, its mask and its prediction share."""
+    return plain(image_stem(mask_stem(_PREDICTION_WORD.sub("", mask_stem(path)))))
 
 
-def _by_name(paths: Sequence[Path]) -> dict[str, list[Path]]:
+def _by_name(paths: Sequence[Path], name: Callable[[Path], str]) -> dict[str, list[Path]]:
     found = collections.defaultdict(list)
     for path in paths:
-        found[_name(path)].append(path)
+        found[name(path)].append(path)
     return found
 
 
-def _by_place(paths: Sequence[Path], folder: Path) -> dict[tuple[str, ...], list[Path]]:
+def _by_place(
+    paths: Sequence[Path], folder: Path, name: Callable[[Path], str]
+) -> dict[tuple[str, ...], list[Path]]:
     found = collections.defaultdict(list)
     for path in paths:
-        found[*path.parent.relative_to(folder).parts, _name(path)].append(path)
+        found[*map(plain, path.parent.relative_to(folder).parts), name(path)].append(path)
     return found

@@ -8,7 +8,7 @@ from jaxtyping import Float, Shaped, UInt8
 
 from hst_jax.data.decoding import decode
 from hst_jax.data.files import some
-from hst_jax.data.mask_values import MAX_INDEX
+from hst_jax.data.mask_values import MAX_INDEX, code_of
 from hst_jax.data.masks import IGNORE, ClassMap, infer_classes, read_mask
 from hst_jax.data.parallel import in_parallel
 from hst_jax.data.raster import upright
@@ -19,13 +19,35 @@ _WHITES = {1, 255, 65535}
 _LEVELS_LISTED = 8  # enough to tell masks from maps
 
 
-def are_masks(predictions: Sequence[Path], truths: Sequence[Path]) -> bool:
-    """Whether predictions of one foreground class are masks, and not probability maps.
+def are_in_truths_values(predictions: Sequence[Path], classes: ClassMap) -> bool:
+    """Whether predictions are read by the truth's mapping: always with several classes, and with
+    one if its background is not black and every file fits it."""
+
+    def fits(path: Path) -> bool:
+        try:
+            read_mask(path, classes)
+        except UserError:
+            return False
+        return kind_of(path) is None  # Ours are white on black, whatever the truth is.
+
+    if classes.count > 2:
+        return True
+    is_on_black = classes.rule != "values" or code_of((classes.colours or classes.values)[0]) == 0
+    return not is_on_black and all(in_parallel(fits, predictions))
+
+
+def are_masks(predictions: Sequence[Path], truths: Sequence[Path], classes: ClassMap) -> bool:
+    """Whether predictions of one foreground class on black are masks, and not probability maps.
 
     The whole set decides: a map whose brightest pixel is 1 of 255 looks just like a 0/1 mask.
     """
-    levels = _levels(predictions)
-    if levels <= _WHITES or (len(levels) == 1 and levels == _levels(truths)):
+    found = _levels(predictions)
+    levels = found - {0}
+    if levels <= _WHITES or (len(levels) == 1 and 0 in found):
+        return True
+    # Under these mappings, masks may have several levels.
+    is_merged = classes.rule == "nonzero" or len(levels - classes.codes) <= 1 <= len(classes.ignore)
+    if is_merged and levels <= _levels(truths):
         return True
     if all(level.is_integer() for level in levels) and 0 < min(levels) <= max(levels) <= MAX_INDEX:
         numbers = some(sorted(map(int, levels)))
@@ -37,8 +59,9 @@ def are_masks(predictions: Sequence[Path], truths: Sequence[Path]) -> bool:
     return False
 
 
-def read_labels(path: Path, classes: ClassMap) -> UInt8[np.ndarray, "H W"]:
-    if classes.count == 2:
+def read_labels(path: Path, classes: ClassMap | None) -> UInt8[np.ndarray, "H W"]:
+    """By the truth's mapping, or without one as a foreground on black."""
+    if classes is None:
         grey = _grey(path)
         return _coloured_mask(path) if grey is None else (grey > 0).astype(np.uint8)
     if kind_of(path) == "labels":
@@ -66,6 +89,8 @@ def _grey(path: Path) -> Shaped[np.ndarray, "H W"] | None:
     """The file's grey values, or None if it is drawn in colour or transparency."""
     raster = decode(path)
     pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
+    if raster.inverted and pixels.dtype.kind == "u":
+        pixels = ~pixels
     if raster.alpha is not None and raster.alpha.min() != raster.alpha.max():
         return None
     if pixels.ndim == 3 and (pixels != pixels[..., :1]).any():
@@ -75,22 +100,22 @@ def _grey(path: Path) -> Shaped[np.ndarray, "H W"] | None:
 
 def _coloured_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
     try:
-        is_binary = infer_classes([path]).count == 2
+        is_binary = infer_classes([path]).rule == "binary"
     except UserError:
         is_binary = False
     if not is_binary:
         raise UserError(
-            f"{path} has several colours, like an overlay or a heat map, but the truth has one "
-            "foreground class.\nGive masks or grey probability maps."
+            f"{path} has several colours besides black, like an overlay or a heat map, but the "
+            "truth has one foreground class.\nGive masks on black, or grey probability maps."
         )
     return read_mask(path, ClassMap.binary())
 
 
 def _levels(paths: Sequence[Path]) -> set[float]:
-    """The brightest few grey values of each file, without 0."""
+    """The brightest few grey values of each file."""
 
     def brightest(path: Path) -> list[float]:
         grey = _grey(path)
         return [] if grey is None else np.unique(grey)[-_LEVELS_LISTED:].astype(float).tolist()
 
-    return set().union(*in_parallel(brightest, paths)) - {0}
+    return set().union(*in_parallel(brightest, paths))

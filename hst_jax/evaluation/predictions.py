@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,13 @@ from etils import epath
 from jaxtyping import Float
 
 from hst_jax.config.data import DataSettings
+from hst_jax.data import known
+from hst_jax.data.class_inference import with_names
 from hst_jax.data.files import image_ids, mask_stem, some
-from hst_jax.data.images import read_image, read_spacing
+from hst_jax.data.groups import assign_groups, link_patients
+from hst_jax.data.images import read_image, read_patient, read_spacing
+from hst_jax.data.layouts import own_folders
+from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.masks import ClassMap, infer_classes, read_mask
 from hst_jax.errors import UserError
 from hst_jax.evaluation import pairing, prediction_files
@@ -72,30 +76,22 @@ def evaluate_predictions(
     truths = pairing.list_folder(truth_folder)
     predicted, notes = _predictions_of(truths, truth_folder, predictions, only_predicted)
     pictures = _images_of(list(predicted), truth_folder, images) if images else {}
-    ids = image_ids([path.with_name(f"{mask_stem(path)}.png") for path in truths])
     pairs = [
-        _Pair(
-            id_,
-            _group(path, truth_folder, group_pattern),
-            path,
-            predicted[path],
-            pictures.get(path),
-        )
-        for id_, path in zip(ids, truths, strict=True)
-        if path in predicted
+        _Pair(entry.id, entry.group, entry.mask, predicted[entry.mask], pictures.get(entry.mask))
+        for entry in _grouped(truths, truth_folder, pictures, settings)
+        if entry.mask in predicted
     ]
 
-    # Our own label files carry their run's mapping, in which this truth may lack a class.
-    mapping = classes_of(pairs[0].prediction_path)
-    if mapping is None or classes or class_names or ignore:
-        mapping = infer_classes(truths, settings)
+    files = list(predicted.values())
+    mapping = _mapping(files[0], truths, settings)
     scoring.check_classes(mapping.count)
-    are_masks = mapping.count > 2 or prediction_files.are_masks(list(predicted.values()), truths)
+    read_by = mapping if prediction_files.are_in_truths_values(files, mapping) else None
+    are_masks = bool(read_by) or prediction_files.are_masks(files, truths, mapping)
     if are_masks and scoring.protocol == "pranet":
         notes.append("The predictions are masks, while this protocol is meant for grey maps.")
     subject = Subject(
         samples=pairs,
-        cases=functools.partial(_cases, mapping, scoring, are_masks, resize),
+        cases=functools.partial(_cases, mapping, read_by, scoring, are_masks, resize),
         class_names=mapping.names,
         about={
             "predictions": os.fspath(predictions),
@@ -142,24 +138,57 @@ def _images_of(truths: Sequence[Path], truth_folder: Path, images: PathLike) -> 
     return partners
 
 
-def _group(path: Path, folder: Path, pattern: str) -> str | None:
-    """As in training: by the pattern in the name or else the path; without one, the subfolder."""
-    relative = path.relative_to(folder)
-    if not pattern:
-        return relative.parts[0] if len(relative.parts) > 1 else None
-    match = re.search(pattern, mask_stem(path)) or re.search(pattern, relative.as_posix())
-    if not match:
-        raise UserError(f"The group pattern {pattern} does not match {relative}.")
-    return match[1 if match.re.groups else 0]
+def _grouped(
+    truths: Sequence[Path], folder: Path, pictures: dict[Path, Path], settings: DataSettings
+) -> list[Entry]:
+    """The true masks with their ids, in the groups that training would find."""
+    # A mask's own name, without `_mask`, stands in for its image's.
+    names = [path.with_name(f"{mask_stem(path)}.png").absolute() for path in truths]
+    entries = [
+        Entry(name, path, id_, folders=own_folders(path.relative_to(folder)))
+        for name, path, id_ in zip(names, truths, image_ids(names), strict=True)
+    ]
+    if len(pictures) == len(entries):
+        entries = [dataclasses.replace(e, image=pictures[e.mask].absolute()) for e in entries]
+    listing = Listing(entries)
+    known.apply_known(listing, known.recognise(listing), settings)
+    assign_groups(listing, settings)
+    if listing.problems:
+        raise UserError("\n".join(listing.problems))
+    link_patients(listing, {e.id: read_patient(pictures.get(e.mask, e.mask)) for e in entries})
+    return entries
+
+
+def _mapping(prediction: Path, truths: Sequence[Path], settings: DataSettings) -> ClassMap:
+    """Our own label files carry their run's mapping, of which this truth may lack a class."""
+    stored = classes_of(prediction)
+    if stored is None:
+        return infer_classes(truths, settings)
+    if settings.classes:
+        mapping = infer_classes(truths, settings)
+    else:
+        ignore = tuple(dict.fromkeys(stored.ignore + settings.ignore))
+        mapping = with_names(dataclasses.replace(stored, ignore=ignore), settings.class_names)
+    if mapping.count != stored.count or set(mapping.ignore) & {*mapping.values, *mapping.colours}:
+        raise UserError(
+            f"{prediction} has its run's {stored.count} classes ({stored.describe()}).\n"
+            "--classes must list as many, and --ignore none of them."
+        )
+    return mapping
 
 
 def _cases(
-    classes: ClassMap, scoring: Scoring, are_masks: bool, resize: bool, pairs: Sequence[_Pair]
+    classes: ClassMap,
+    read_by: ClassMap | None,
+    scoring: Scoring,
+    are_masks: bool,
+    resize: bool,
+    pairs: Sequence[_Pair],
 ) -> Iterator[Case]:
     for pair in pairs:
         truth, path = read_mask(pair.truth_path, classes), pair.prediction_path
         if are_masks:
-            predicted = prediction_files.read_labels(path, classes)
+            predicted = prediction_files.read_labels(path, read_by)
         else:
             predicted = prediction_files.read_probability(path)
         if predicted.shape != truth.shape and not resize:

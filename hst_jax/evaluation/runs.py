@@ -11,13 +11,14 @@ from etils import epath
 
 from hst_jax import hosts
 from hst_jax.config.data import DataSettings
-from hst_jax.data.dataset import Dataset, Sample, load_dataset, load_labelled, seen_before
+from hst_jax.data.dataset import Dataset, Sample, assemble, audit_again, load_labelled, seen_before
 from hst_jax.data.files import some
 from hst_jax.data.masks import ClassMap
+from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
-from hst_jax.evaluation.folders import Metrics
-from hst_jax.evaluation.protocols import Scoring
+from hst_jax.evaluation.folders import METRICS_FILE, Metrics, read_metrics
+from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.evaluation.scoring import Subject, score_subject
 from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
 from hst_jax.runs import Run
@@ -84,7 +85,7 @@ def evaluate(
         )
         dataset, notes = _other_data(runs, other, segmenter.classes)
     else:
-        dataset = _own_data(runs, settings, data_root)
+        dataset = _own_data(runs, settings, segmenter.classes, data_root)
         # A run's own notes add what it knew at its start, such as a leak through fine-tuning.
         notes = list(dict.fromkeys(note for run in runs for note in run.data()["notes"]))
     if not dataset.splits[split]:
@@ -101,7 +102,7 @@ def evaluate(
         "config": " + ".join(dict.fromkeys(_config_name(run) for run in runs)),
         "run": " + ".join(os.fspath(path) for path in paths),
         "weights of step": " + ".join(map(str, segmenter.steps)),
-        **({"data": os.fspath(data)} if data else {"split": split}),
+        **({"data": os.fspath(_located(data))} if data else {"split": split}),
         **({"averaged over": "flips"} if flips else {}),
     }
     subject = Subject(
@@ -112,15 +113,25 @@ def evaluate(
         notes=notes,
         history=runs[0].history() if len(runs) == 1 else (),
     )
-    folder = epath.Path(out).expanduser() if out else runs[0].path / _default_folder(split, data)
+    folder = epath.Path(out).expanduser() if out else _default_folder(runs[0], split, data)
     return score_subject(subject, scoring, folder)
 
 
-def _default_folder(split: str, data: PathLike | None) -> str:
-    """Scores of other images never replace those of the run's test set."""
-    if data:
-        return f"eval-{Path(data).resolve().name}"
-    return "eval" if split == "test" else f"eval-{split}"
+def _located(data: PathLike) -> Path:
+    return Path(data).expanduser().resolve()
+
+
+def _default_folder(run: Run, split: str, data: PathLike | None) -> epath.Path:
+    """Scores of one set of images never replace those of another."""
+    if not data:
+        return run.path / ("eval" if split == "test" else f"eval-{split}")
+    place = _located(data)
+    folder = run.path / f"eval-{place.name}"
+    is_reserved = place.name.casefold() in ("validation", *PROTOCOLS)  # as `reproduce` writes
+    is_used = (folder / METRICS_FILE).exists()
+    if is_reserved or (is_used and read_metrics(folder)["about"].get("data") != str(place)):
+        return run.path / f"{folder.name}-{digest_of(str(place))[:6]}"
+    return folder
 
 
 def _config_name(run: Run) -> str:
@@ -139,7 +150,9 @@ def _cases(
         yield Case(resize_labels(truth, shape), scored.labels, scored.probabilities, truth.shape)
 
 
-def _own_data(runs: Sequence[Run], settings: DataSettings, root: PathLike | None) -> Dataset:
+def _own_data(
+    runs: Sequence[Run], settings: DataSettings, classes: ClassMap, root: PathLike | None
+) -> Dataset:
     """The data that the runs trained on, refused if it is no longer the same."""
     if len({run.data()["fingerprint"] for run in runs}) > 1:
         raise UserError(
@@ -153,24 +166,18 @@ def _own_data(runs: Sequence[Run], settings: DataSettings, root: PathLike | None
     if settings.root and not epath.Path(settings.root).expanduser().exists():
         raise UserError(f"The data of {run.path} is not at {settings.root}.\n{remedy}")
     with hosts.leader_first():
-        dataset = load_dataset(settings)
-    if change := _change_since_training(run, dataset):
-        raise UserError(f"The data has changed since {run.path} was trained: {change}.\n{remedy}")
-    return dataset
-
-
-def _change_since_training(run: Run, dataset: Dataset) -> str | None:
-    before = {id_: split for split, ids in run.splits().items() for id_ in ids}
-    now = {sample.id: split for split, samples in dataset.splits.items() for sample in samples}
-    if gone := before.keys() - now.keys():
-        return f"these images are gone: {some(sorted(gone))}"
-    if new := now.keys() - before.keys():
-        return f"these images are new: {some(sorted(new))}"
-    if moved := [id_ for id_ in now if now[id_] != before[id_]]:
-        return f"these images would change split: {some(sorted(moved))}"
-    if dataset.fingerprint != run.data()["fingerprint"]:
-        return "the names are the same, but an image or a mask is not"
-    return None
+        found = audit_again(settings, classes)
+    splits = run.splits()
+    before = {id_ for ids in splits.values() for id_ in ids}
+    if gone := before - found.facts.keys():
+        change = f"these images are gone: {some(sorted(gone))}"
+    elif new := found.facts.keys() - before:
+        change = f"these images are new: {some(sorted(new))}"
+    elif (dataset := assemble(found, splits, settings)).fingerprint != run.data()["fingerprint"]:
+        change = "the names are the same, but an image or a mask is not"
+    else:
+        return dataset
+    raise UserError(f"The data has changed since {run.path} was trained: {change}.\n{remedy}")
 
 
 def _other_data(

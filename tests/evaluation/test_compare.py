@@ -98,3 +98,23 @@ def test_latex_runs_no_command_from_a_cell_or_note():
     latex = Table(["name"], [[r"\input{x}"]], ["a\n\\input{y}"]).render("latex")
     assert r"\textbackslash{}input\{x\}" in latex
     assert not any(line.startswith(r"\input") for line in latex.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("of_images", "of_masks"),
+    [("{}_0000", "{}"), ("IMG_{}", "{}_mask"), ("{}/images/0", "{}/masks/0"), ("{}", "drawn {}")],
+)
+def test_ids_of_images_pair_with_ids_of_masks(evaluation, compared, of_images, of_masks):
+    is_renamed = of_masks.startswith("drawn")
+    masks = {"a": bar(0, 20), "b": bar(0, 10 if is_renamed else 20), "c": bar(0, 30)}
+    predictions = {"a": bar(0, 5), "b": bar(0, 10), "c": bar(0, 30)}
+
+    def named(pattern, arrays):
+        return {pattern.format(name): array for name, array in arrays.items()}
+
+    folders = [
+        evaluation(str(side), named(pattern, predictions), truths=named(pattern, masks))
+        for side, pattern in enumerate((of_images, of_masks))
+    ]
+    (row,) = read_csv(compared(*folders, "--metrics=dice", "--format=csv"))
+    assert [float(row[key]) for key in ("n", "low", "high")] == [3, 0, 0]

@@ -4,10 +4,13 @@ import csv
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
+from hst_jax.data.masks import ClassMap
+from hst_jax.inference.marked_png import write_mask
 from tests.data.builders import write_dicom
-from tests.evaluation.drawing import bar, folder_flags
+from tests.evaluation.drawing import bar, folder_flags, save
 
 TRUTHS = {"a": bar(0, 20), "b": bar(0, 2)}
 PREDICTIONS = {"a": bar(10, 30), "b": bar(0, 2)}  # Dice 0.5 and 1
@@ -42,6 +45,9 @@ def test_a_missed_lesion_stays_in_every_mean(tmp_path, run_eval):
 
 SAVED_AS = {
     "zero_one": lambda mask: ("", Image.fromarray(mask)),
+    "zero_127": lambda mask: ("", Image.fromarray(mask * 127)),
+    "zero_76": lambda mask: ("", Image.fromarray(mask * 76)),
+    "nnunet_channel": lambda mask: ("_0000", Image.fromarray(mask)),
     "one_bit": lambda mask: ("", Image.fromarray(mask > 0)),
     "grey_map": lambda mask: ("", Image.fromarray(np.where(mask, 128, 127).astype(np.uint8))),
     "rgb_map": lambda mask: ("", Image.fromarray(mask * 100 + 80).convert("RGB")),
@@ -168,3 +174,70 @@ def test_a_damaged_prediction_is_named(tmp_path, refusal):
     flags = folder_flags(tmp_path, PREDICTIONS, TRUTHS)
     (tmp_path / "predictions/b.png").write_bytes(b"not a picture")
     assert "b.png" in refusal("eval", *flags, f"--out={tmp_path}/eval")
+
+
+@pytest.mark.parametrize(
+    ("colours", "flags"),
+    [
+        ([255, 0], ["--classes=255,0"]),
+        ([1, 2], ["--classes=1,2"]),
+        ([(255, 255, 255), (255, 0, 0)], []),
+    ],
+)
+def test_a_background_that_is_not_black(tmp_path, run_eval, colours, flags):
+    truths, predictions = (
+        {name: Image.fromarray(np.array(colours, np.uint8)[mask]) for name, mask in masks.items()}
+        for masks in (TRUTHS, PREDICTIONS)
+    )
+    folders = folder_flags(tmp_path, predictions, truths)
+    assert run_eval(*folders, *flags)["dice"]["mean"] == 0.75
+    for name, mask in PREDICTIONS.items():
+        path = tmp_path / f"predictions/{name}.png"
+        write_mask(path, mask, ClassMap.binary(), path)
+    assert run_eval(*folders, *flags)["dice"]["mean"] == 0.75
+
+
+@pytest.mark.parametrize("flag", ["--classes=nonzero", "--ignore=2"])
+def test_masks_of_several_values_score_one_against_themselves(tmp_path, run_eval, flag):
+    masks = {"a": Image.fromarray(bar(0, 20) + 2 * bar(20, 30))}
+    assert run_eval(*folder_flags(tmp_path, masks, masks), flag)["dice"]["mean"] == 1
+
+
+def test_white_is_zero_tiffs_are_read_as_they_are_shown(tmp_path, run_eval):
+    flags = folder_flags(tmp_path, {}, TRUTHS)
+    (tmp_path / "predictions").mkdir()
+    for name, mask in PREDICTIONS.items():
+        tifffile.imwrite(
+            tmp_path / f"predictions/{name}.tif", ~(255 * mask), photometric="miniswhite"
+        )
+    assert run_eval(*flags)["dice"]["mean"] == 0.75
+
+
+@pytest.mark.parametrize("flag", ["--ignore=255", "--class-names=liver,tumour"])
+def test_a_runs_mapping_survives_names_and_ignore(tmp_path, run_eval, refusal, flag):
+    flags = folder_flags(tmp_path, {}, {"a": Image.fromarray(2 * bar(0, 20))})
+    classes = ClassMap(("background", "one", "two"), values=(0, 1, 2))
+    write_mask(tmp_path / "predictions/a.png", 2 * bar(10, 30), classes, tmp_path / "truth/a.png")
+    scores = run_eval(*flags, flag)["classes"]
+    assert [each["dice"]["mean"] for each in scores.values()] == [1, 0.5]
+    assert ("tumour" in scores) == ("tumour" in flag)
+    assert "3 classes" in refusal("eval", *flags, "--ignore=2", f"--out={tmp_path}/e")
+
+
+@pytest.mark.parametrize(
+    ("top", "names", "units"),
+    [
+        ("set", ["benign/a", "benign/b", "malignant/c", "malignant/d"], "4 images"),
+        ("set", ["masks/p1/a", "masks/p1/b", "masks/p2/c", "masks/p3/d"], "3 groups"),
+        ("CVC-ClinicDB", ["1", "2", "3", "26"], "2 groups"),
+    ],
+)
+def test_groups_are_those_of_training(tmp_path, run_eval, top, names, units):
+    masks = dict.fromkeys(names, bar(0, 20))
+    assert units in run_eval(*folder_flags(tmp_path / top, masks, masks))["intervals"]
+
+
+def test_names_pair_in_any_case_and_unicode_form(tmp_path, run_eval):
+    flags = folder_flags(tmp_path, {"CAFE\u0301": bar(10, 30)}, {"caf\u00e9": bar(0, 20)})
+    images = save(tmp_path / "imagesTs", {"Caf\u00e9_0000": bar(0, 5)})
+    assert run_eval(*flags, f"--images={images}")["dice"]["mean"] == 0.5

@@ -15,6 +15,7 @@ from PIL import Image
 
 import hst_jax
 from hst_jax.cli import main
+from hst_jax.data import dataset
 from hst_jax.errors import UserError
 from hst_jax.runs import Run
 from tests.evaluation.stored_runs import labelled, stand_in_for_training
@@ -158,3 +159,26 @@ def test_thirteen_images_on_eight_devices_give_the_same_thirteen_rows(tmp_path, 
     assert len(rows_of(tmp_path / "eight")) == 13
     for name in ("per_image.csv", "metrics.json", "report.html"):
         assert (tmp_path / "eight" / name).read_bytes() == (run / "eval" / name).read_bytes()
+
+
+def test_scores_of_other_data_never_replace_each_other(tmp_path, run):
+    places = {"siteA/test": [50], "siteB/test": [51], "validation": [52]}
+    for place in (*places, "siteB/test", "siteA/test"):
+        hst_jax.evaluate(run, data=labelled(tmp_path / place, places[place]))
+    assert [list(rows_of(path)) for path in sorted(run.glob("eval*"))] == [
+        ["i50"],
+        ["i51"],
+        ["i52"],
+    ]
+    assert not (run / "eval-validation").exists()
+
+
+def test_a_run_keeps_its_split_when_a_later_release_would_make_another(tmp_path, monkeypatch):
+    data = labelled(tmp_path / "data", range(12))
+    config = hst_jax.get_config("custom:unet,tiny", [f"--config.data.root={data}"])
+    stand_in_for_training(config, tmp_path / "run")
+    stored = Run(tmp_path / "run").splits()
+    other = stored | {"test": stored["validation"], "validation": stored["test"]}
+    monkeypatch.setattr(dataset, "make_splits", lambda *_: (other, []))
+    hst_jax.evaluate(tmp_path / "run")
+    assert list(rows_of(tmp_path / "run/eval")) == stored["test"]
