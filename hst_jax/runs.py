@@ -1,7 +1,6 @@
 """The run folder's format. It holds no path to itself, so it can be moved."""
 
 import importlib.metadata
-import importlib.util
 import json
 from typing import Any
 
@@ -24,8 +23,11 @@ class Run:
     def __init__(self, workdir: epath.PathLike) -> None:
         path = epath.Path(workdir)
         self.path = path if is_remote(path) else path.expanduser().resolve()
-        if is_remote(path) and not importlib.util.find_spec("gcsfs"):
-            raise UserError(f"{path} needs an extra. In the repository, run: pip install '.[gcs]'")
+        try:
+            self.path.exists()
+        except ImportError as error:
+            remedy = "In the repository, run: pip install '.[gcs]'"
+            raise UserError(f"{path} needs an extra. {remedy}") from error
 
     def exists(self) -> bool:
         return (self.path / "config.json").exists()

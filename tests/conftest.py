@@ -2,6 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
+from etils.epath import backend
+from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import HealthCheck, settings
 
 # Before JAX starts: every test shards over two devices, whatever the machine has.
@@ -35,3 +37,21 @@ def real_data():
     if not folder.is_dir():
         pytest.skip(f"no real data at {folder}: set HST_JAX_TEST_DATA")
     return folder.resolve()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty store in memory behind every gs:// path that goes through etils."""
+
+    class Bucket(MemoryFileSystem):
+        protocol = "gs"
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).removeprefix("gs:/"))
+
+    Bucket.store, Bucket.pseudo_dirs = {}, [""]
+    bucket = Bucket()
+    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", lambda name: bucket)
+    monkeypatch.setenv("EPATH_USE_TF", "false")
+    return bucket

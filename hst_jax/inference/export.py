@@ -94,7 +94,9 @@ def _open_stablehlo(content: bytes) -> Runner:
 
 def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
     if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):
-        raise UserError("ONNX export needs an extra.\nIn the repository, run: pip install '.[onnx]'")
+        raise UserError(
+            "ONNX export needs an extra.\nIn the repository, run: pip install '.[onnx]'"
+        )
     # ONNX has no branch by platform. jax2onnx, too, works by patching JAX while it traces.
     with _quiet_libraries(), mock.patch("jax.lax.platform_dependent", _default_branch):
         import jax2onnx

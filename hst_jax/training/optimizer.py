@@ -1,6 +1,5 @@
 """AdamW with warm-up, cosine decay and gradient clipping."""
 
-import jax
 import jax.numpy as jnp
 import optax
 from flax import traverse_util
@@ -30,9 +29,8 @@ def make_optimizer(config: ConfigDict, model: SegmentationModel) -> optax.Gradie
         return traverse_util.path_aware_map(lambda path, _: path[-1] == "kernel", params)
 
     def slowed(params: PyTree) -> PyTree:
-        if not config.model.pretrained:
-            return jax.tree.map(lambda _: False, params)
-        return traverse_util.path_aware_map(lambda path, _: pretrained(path), params)
+        loaded = bool(config.model.pretrained)
+        return traverse_util.path_aware_map(lambda path, _: loaded and pretrained(path), params)
 
     schedule = warmup_cosine(train.learning_rate, train.steps, train.warmup)
     return optax.chain(

@@ -9,8 +9,6 @@ import sys
 
 import numpy as np
 import pytest
-from etils.epath import backend
-from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 import hst_jax
@@ -128,17 +126,7 @@ def test_an_ensemble_is_not_scored_on_a_members_training_images(tmp_path, run):
         hst_jax.evaluate(both, out=tmp_path / "eval")
 
 
-def test_run_and_evaluation_folders_may_be_in_a_bucket(run, monkeypatch):
-    class Bucket(MemoryFileSystem):
-        protocol = "gs"
-
-        @classmethod
-        def _strip_protocol(cls, path):
-            return super()._strip_protocol(str(path).removeprefix("gs:/"))
-
-    bucket = Bucket()
-    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", lambda name: bucket)
-    monkeypatch.setenv("EPATH_USE_TF", "false")
+def test_run_and_evaluation_folders_may_be_in_a_bucket(run, bucket):
     for path in run.iterdir():
         bucket.pipe(f"gs://bucket/run/{path.name}", path.read_bytes())
     metrics = hst_jax.evaluate("gs://bucket/run")

@@ -1,6 +1,7 @@
 """Whole runs, in this process."""
 
 import errno
+import functools
 import json
 import os
 import resource
@@ -12,11 +13,14 @@ import pytest
 import safetensors.numpy
 from etils import epath
 from PIL import Image
+from tensorboardX.event_file_writer import EventsWriter
 
 import hst_jax
+from hst_jax import sharding
 from hst_jax.errors import UserError
 from hst_jax.runs import Run
-from hst_jax.training import lock, progress
+from hst_jax.training import journal, lock, progress, run
+from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.progress import Progress
 from hst_jax.weights import load_weights
 from tests.training.running import losses, results, train, write_data
@@ -293,3 +297,25 @@ def test_a_pod_run_keeps_its_recipe_on_another_device_count(unbroken, copy):
     shutil.rmtree(copy / "checkpoints/6")
     train(copy, {"train.pod_devices": 2, "train.batch_size": 4, "train.learning_rate": 1e-3})
     assert results(copy) == results(unbroken)
+
+
+def test_a_run_and_its_prepared_data_may_be_in_a_bucket(unbroken, tmp_path, bucket, monkeypatch):
+    # Orbax and tensorboardX have bucket clients of their own, so they write to the disk here.
+    monkeypatch.setattr(
+        run, "Checkpoints", lambda _, *rest: Checkpoints(epath.Path(tmp_path), *rest)
+    )
+    monkeypatch.setattr(journal, "EventsWriter", lambda *_: EventsWriter(f"{tmp_path}/events"))
+    monkeypatch.setattr(lock, "heartbeat", functools.partial(lock.heartbeat, period=0.05))
+    changes = {"data.cache_dir": "gs://bucket/cache"}
+    train("gs://bucket/run", changes)
+    assert results(epath.Path("gs://bucket/run")) == results(unbroken)
+    assert not bucket.exists(f"gs://bucket/run/{lock.LOCK_NAME}")
+    with pytest.raises(UserError, match="seed is 0 there"):
+        train("gs://bucket/run", changes | {"seed": 1})
+
+
+def test_an_unfinished_checkpoint_in_a_bucket_is_no_checkpoint(bucket):
+    bucket.pipe("gs://bucket/run/checkpoints/2/_METADATA", b"")
+    checkpoints = Checkpoints(epath.Path("gs://bucket/run"), 2, sharding.global_mesh())
+    assert checkpoints.restore_latest(abstract=None) is None
+    assert checkpoints.steps() == []
