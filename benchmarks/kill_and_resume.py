@@ -1,6 +1,7 @@
 """Kill a run with SIGKILL at random moments, and compare its end with an unbroken run's."""
 
 import argparse
+import itertools
 import random
 import subprocess
 import sys
@@ -18,6 +19,7 @@ SETTINGS = (
     "--config=demo:unet,tiny",
     "--config.model.levels=2",
     "--config.checkpoint.every_steps=2",
+    "--config.log.every_steps=1",
 )
 
 
@@ -38,10 +40,12 @@ def kill_once(folder: Path, steps: int, rng: random.Random) -> None:
     """One kill in five lands in the start-up, and the rest among the steps."""
     with start(folder, steps) as process:
         assert process.stdout is not None
-        cue, longest = ("Training", 2.0) if rng.random() < 0.2 else ("step ", 0.6)
-        if not any(line.startswith(cue) for line in process.stdout):
+        in_start_up = rng.random() < 0.2
+        cue, passes = ("Training", 0) if in_start_up else ("step ", rng.randrange(12))
+        cues = (line for line in process.stdout if line.startswith(cue))
+        if next(itertools.islice(cues, passes, None), None) is None:
             sys.exit("The run ended before it could be killed.")
-        time.sleep(rng.uniform(0, longest))
+        time.sleep(rng.uniform(0, 2 if in_start_up else 0.1))
         process.kill()
 
 
@@ -61,7 +65,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     kills = parser.parse_args().kills
-    steps, rng = 12 * kills, random.Random(0)
+    steps, rng = 12 * kills + 30, random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         unbroken, broken = Path(scratch, "unbroken"), Path(scratch, "broken")
         run_to_the_end(unbroken, steps)

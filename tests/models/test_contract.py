@@ -68,12 +68,11 @@ def test_learns_a_batch_with_every_parameter_and_survives_storage(config, tmp_pa
     images, labels = blocks_of_colour()
     spec = config.model.to_dict()
     model = build_model(spec, classes=3)
-    keys = jax.random.split(jax.random.key(0), 1)
 
     @jax.jit
     @jax.value_and_grad
     def loss(params):
-        logits = model.apply({"params": params}, images, keys)
+        logits = model.apply({"params": params}, images)
         return supervised_loss(config.train.loss, logits, labels).mean()
 
     params = random_params(model, images)
