@@ -18,8 +18,14 @@ def start_devices() -> list[jax.Device]:
     # On the CPU, XLA allocates and frees a step's activations as one block, and mapping its pages
     # anew takes a third of the step. glibc can keep the block, but only in the main thread's heap.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()
+    return jax.devices()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large blocks to the system."""
+    if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    return jax.devices()
