@@ -49,7 +49,7 @@ class _Link(NamedTuple):
     scale: float = 1.0
 
 
-def is_pretrained(model: SegmentationModel) -> Callable[[Sequence[str]], bool]:
+def is_pretrained(model: SegmentationModel) -> Callable[[Sequence[object]], bool]:
     """Which parameters start from Swin. This needs no file, so a resumed run needs no download."""
     prefixes = [slot.path for slot in model.swin_slots()]
     return lambda path: any(path[: len(prefix)] == prefix for prefix in prefixes)
