@@ -15,7 +15,7 @@ from hst_jax.layers.patches import PatchEmbedding, PatchMerging
 from hst_jax.layers.swin import Branches, SwinStage
 from hst_jax.models.base import Logits, SegmentationModel, SwinSlot
 from hst_jax.ops.dropout import dropout
-from hst_jax.ops.grids import fold_patches, pad_to_multiple, upsample
+from hst_jax.ops.grids import fold_patches, max_plus_mean, pad_to_multiple, upsample
 from hst_jax.ops.softpool import softpool, softpool_patches
 
 
@@ -47,7 +47,7 @@ class ChannelAttention(nn.Module):
         self, x: Float[Array, "b h w c"], keys: Key[Array, " b"] | None = None
     ) -> Float[Array, "b h w c"]:
         width = x.shape[-1]
-        pooled = softpool(x, (1, 2)) if self.pooling == "soft" else x.max((1, 2)) + x.mean((1, 2))
+        pooled = softpool(x, (1, 2)) if self.pooling == "soft" else max_plus_mean(x)
         hidden = gelu(linear(width // 2, self.dtype, "hidden", kernel_init=CONV_INIT)(pooled))
         if keys is not None:
             hidden = dropout(hidden, self.dropout, keys, self.site)

@@ -35,3 +35,12 @@ def box_mean(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h w c"]:
     for window in ((1, side, 1, 1), (1, 1, side, 1)):
         x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, (1, 1, 1, 1), "SAME")
     return x / side**2
+
+
+def max_plus_mean(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
+    """Global max pooling plus global average pooling."""
+    pixels = einops.rearrange(x, "b h w c -> b (h w) c")
+    # By index: the gradient of `max` compares values, and is 0/0 when XLA recomputes them with
+    # other rounding.
+    largest = jnp.arange(pixels.shape[1])[:, None] == pixels.argmax(1)[:, None]
+    return jnp.where(largest, pixels, 0).sum(1) + pixels.mean(1)

@@ -32,17 +32,19 @@ def blocks_of_colour():
     return images.astype(np.float32), labels
 
 
-def minimise(value_and_gradient, params, steps, rate=1e-2):
-    """Adam in NumPy, which spares compiling an optimiser for each variant."""
+def fit(differentiate, params):
+    """Adam until nearly every pixel is right; in NumPy, which spares compiling an optimiser."""
     leaves, structure = jax.tree.flatten(params)
     first, second = ([np.zeros_like(leaf) for leaf in leaves] for _ in range(2))
-    for step in range(1, steps + 1):
-        _, gradients = value_and_gradient(structure.unflatten(leaves))
+    for _ in range(600):
+        gradients, accuracy = differentiate(structure.unflatten(leaves))
+        if accuracy > 0.995:
+            break
         for i, gradient in enumerate(map(np.asarray, jax.tree.leaves(gradients))):
+            assert np.isfinite(gradient).all()
             first[i] = 0.8 * first[i] + 0.2 * gradient
             second[i] = 0.9 * second[i] + 0.1 * gradient**2
-            decay = 1 - step / steps
-            leaves[i] = leaves[i] - rate * decay * first[i] / (np.sqrt(second[i]) + 1e-8)
+            leaves[i] = leaves[i] - 5e-3 * first[i] / (np.sqrt(second[i]) + 1e-8)
     return structure.unflatten(leaves)
 
 
@@ -69,19 +71,20 @@ def test_learns_a_batch_with_every_parameter_and_survives_storage(config, tmp_pa
     spec = config.model.to_dict()
     model = build_model(spec, classes=3)
 
-    @jax.jit
-    @jax.value_and_grad
     def loss(params):
         logits = model.apply({"params": params}, images)
-        return supervised_loss(config.train.loss, logits, labels).mean()
+        accuracy = (logits.main.argmax(-1) == labels).mean()
+        return supervised_loss(config.train.loss, logits, labels).mean(), accuracy
+
+    differentiate = jax.jit(jax.grad(loss, has_aux=True))
 
     params = random_params(model, images)
-    gradients = traverse_util.flatten_dict(loss(params)[1])
+    gradients = traverse_util.flatten_dict(differentiate(params)[0])
     unreached = [path for path, gradient in gradients.items() if not np.any(np.asarray(gradient))]
     # A key's bias adds the same to all of a query's scores, which softmax ignores.
     assert [path for path in unreached if not (path[-1] == "bias" and "key" in path[-2])] == []
 
-    variables = {"params": minimise(loss, params, steps=80)}
+    variables = {"params": fit(differentiate, params)}
     classes = ClassMap(("background", "red", "green"), values=(0, 1, 2))
     save_weights(tmp_path / "w.safetensors", StoredWeights(variables, spec, classes.to_json(), 64))
     stored = hst_jax.load(tmp_path / "w.safetensors")

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from hst_jax.ops.depthwise import depthwise_by_conv, depthwise_by_slices
 from hst_jax.ops.dropout import dropout
+from hst_jax.ops.grids import max_plus_mean
 from hst_jax.ops.sampling import sample, sample_by_gather, sample_by_matmul
 from hst_jax.ops.softpool import softpool
 from hst_jax.ops.windows import Windows
@@ -25,6 +26,10 @@ def test_joining_windows_undoes_splitting(height, width, side, shifted):
 
 def test_softpool_survives_large_activations():
     np.testing.assert_allclose(softpool(jnp.array([[1e4, 0.0], [-1e4, -1e4]]), (1,)), [1e4, -1e4])
+
+
+def test_max_plus_mean():
+    assert_matches(max_plus_mean, lambda x: x.max((1, 2)) + x.mean((1, 2)), noise(2, 5, 4, 3))
 
 
 @FORMS
