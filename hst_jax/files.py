@@ -5,7 +5,7 @@ import os
 from etils import epath
 
 
-def is_remote(path: epath.Path) -> bool:
+def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 

@@ -25,6 +25,7 @@ from hst_jax.data.dataset import Dataset, Sample
 from hst_jax.data.images import as_picture, working_levels
 from hst_jax.data.parallel import in_parallel
 from hst_jax.data.store import built_once, key_of, local_cache
+from hst_jax.files import is_remote
 
 _NAME = "hst_jax_pairs"
 _SPLITS = ("train", "validation")
@@ -62,11 +63,10 @@ def prepare(dataset: Dataset, settings: DataSettings) -> dict[str, PreparedSplit
     def build(folder: Path) -> None:
         # Records are read from a local disk. A bucket saves other machines from making them.
         bucket = epath.Path(settings.cache_dir) / "prepared" / key
-        is_remote = "://" in settings.cache_dir
-        if is_remote and fetch(bucket, folder):
+        if is_remote(settings.cache_dir) and fetch(bucket, folder):
             return
         _write(dataset, settings.size, folder)
-        if is_remote:
+        if is_remote(settings.cache_dir):
             publish(folder, bucket)
 
     folder = built_once(local_cache(settings) / "prepared" / key, build)

@@ -15,6 +15,7 @@ from hst_jax.data.store import local_cache
 from hst_jax.data.synthetic import synthetic_folder
 from hst_jax.data.tfds_source import list_tfds
 from hst_jax.errors import UserError
+from hst_jax.files import is_remote
 
 
 def list_pairs(settings: DataSettings) -> Listing:
@@ -88,7 +89,7 @@ def _root(settings: DataSettings) -> Path:
         first = f"Download {where}, unpack it, and pass" if where else "Pass"
         raise UserError(f"data.root is not set. {first} --config.data.root=FOLDER.")
     root = Path(os.path.abspath(os.path.expanduser(settings.root)))
-    if "://" in settings.root:
+    if is_remote(settings.root):
         raise UserError(f"data.root is {settings.root}. Copy or mount it as a local folder first.")
     if not root.exists():
         raise UserError(f"{root} does not exist. data.root is a folder or a CSV manifest.")

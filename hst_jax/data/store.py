@@ -13,13 +13,14 @@ import filelock
 
 from hst_jax.cache import cache_folder
 from hst_jax.config.data import DataSettings
+from hst_jax.files import is_remote
 
 # Raise this when a change would decode, audit or prepare the same files differently.
 READER_VERSION = 1
 
 
 def local_cache(settings: DataSettings) -> Path:
-    is_local = settings.cache_dir and "://" not in settings.cache_dir
+    is_local = settings.cache_dir and not is_remote(settings.cache_dir)
     return (Path(settings.cache_dir).expanduser() if is_local else cache_folder()).absolute()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from hst_jax.console import track
 from hst_jax.data.images import find_images, image_ids
 from hst_jax.errors import UserError, unknown_name
+from hst_jax.files import is_remote
 from hst_jax.inference import review_table
 from hst_jax.inference.marked_png import is_of_another_image, kind_of, write_mask, write_png
 from hst_jax.inference.overlay import overlay, to_bytes
@@ -35,7 +36,7 @@ def predict_files(
     """Write out/<id>.png for each image of the files or folders, and any of `EXTRAS` below it."""
     for extra in set(extras) - set(EXTRAS):
         raise unknown_name("output", extra, EXTRAS)
-    if "://" in str(out):
+    if is_remote(out):
         raise UserError(f"--out is {out}, but predictions are written to a local folder.")
     folder = Path(out).expanduser()
     paths = _find_inputs(as_list(images), folder)

@@ -36,7 +36,6 @@ class Loop:
         last, count = config.train.steps, config.train.validations
         validated = {math.ceil(last * i / count) for i in range(1, count + 1)}
         place = sharding.batch_sharding(self.trainer.mesh)
-        self._skipped = int(state.skipped)
         pending: list[tuple[int, StepResult, jax.Array, float]] = []
 
         for step in range(int(state.step) + 1, last + 1):
@@ -74,13 +73,13 @@ class Loop:
         loss, gradient_norm = float(result.loss), float(result.gradient_norm)
         self.journal.add(step, loss=loss, gradient_norm=gradient_norm)
         self.journal.plot(step, **self.progress.update(step, loss, waited))
-        self._skipped = 0 if result.applied else self._skipped + 1
-        if self._skipped:
+        if not result.applied:
+            skipped = int(result.skipped)
             cause = f"the loss is {loss:.3g} and the gradient's norm {gradient_norm:.3g}"
             say(f"step {step} was skipped: {cause}.")
-            if self._skipped >= min(MOST_SKIPPED, max(self.trainer.config.train.steps - 1, 1)):
+            if skipped >= min(MOST_SKIPPED, max(self.trainer.config.train.steps - 1, 1)):
                 raise UserError(
-                    f"Training diverged: {self._skipped} steps in a row were non-finite ({cause}). "
+                    f"Training diverged: {skipped} steps in a row were non-finite ({cause}). "
                     "None of them reached the weights.\nStart again in another --workdir with a "
                     "lower train.learning_rate, or with compute.precision=float32."
                 )

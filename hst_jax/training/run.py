@@ -20,6 +20,7 @@ from hst_jax.data.dataset import Dataset, load_dataset
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
 from hst_jax.errors import UserError
+from hst_jax.files import is_remote
 from hst_jax.models.registry import build_model
 from hst_jax.runs import Run, default_workdir
 from hst_jax.training import identity
@@ -56,7 +57,7 @@ def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
     if not config.train.steps:
         images = config.train.epochs * len(dataset.splits["train"])
         config.train.steps = math.ceil(images / config.train.batch_size)
-    if config.data.root and "://" not in config.data.root:
+    if config.data.root and not is_remote(config.data.root):
         # Evaluation finds the data from any working directory.
         config.data.root = str(epath.Path(config.data.root).expanduser().resolve())
 

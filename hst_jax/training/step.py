@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 from ml_collections import ConfigDict
 
 from hst_jax import sharding
@@ -32,6 +32,7 @@ class StepResult(NamedTuple):
     loss: Float[Array, ""]
     gradient_norm: Float[Array, ""]
     applied: Bool[Array, ""]
+    skipped: Int[Array, ""]  # the state's count, which outlives the donated state here
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,9 +103,10 @@ class Trainer:
         gradient_norm = optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm)
         kept = optax.tree.where(finite, updated, state)
+        skipped = jnp.where(finite, 0, state.skipped + 1)
         return (
-            kept._replace(step=state.step + 1, skipped=jnp.where(finite, 0, state.skipped + 1)),
-            StepResult(loss, gradient_norm, finite),
+            kept._replace(step=state.step + 1, skipped=skipped),
+            StepResult(loss, gradient_norm, finite, skipped),
         )
 
     def _accumulate(self, state: TrainState, batch: Batch) -> tuple[Array, PyTree, PyTree]:
