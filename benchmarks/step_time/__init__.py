@@ -1,0 +1,1 @@
+"""Our train step against its PyTorch twin's: `make bench`."""

@@ -1,0 +1,73 @@
+"""Time a twin's train step and forward pass, eager or compiled."""
+
+import functools
+
+import torch
+
+from benchmarks.step_time.timing import (
+    Figures,
+    Job,
+    peak_resident_bytes,
+    random_batch,
+    serve,
+    time_calls,
+)
+from benchmarks.twins import losses
+from benchmarks.twins.hst_mrf import HSTMRF
+from benchmarks.twins.mt_unet import MultiTransformerUNet
+
+TWINS = {
+    "hst_mrf": (HSTMRF, losses.structure),
+    "mt_unet": (MultiTransformerUNet, losses.dice_ce),
+}
+
+
+def measure(job: Job) -> Figures:
+    device = "cuda" if job["platform"] == "gpu" else "cpu"
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
+    autocast = functools.partial(
+        torch.autocast, device, torch.bfloat16, enabled=job["dtype"] == "bfloat16"
+    )
+    build, criterion = TWINS[job["model"]["name"]]
+    model = build(job["model"], job["pixels"]).to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    batch = random_batch(job)
+    images = torch.from_numpy(batch["image"]).to(device).permute(0, 3, 1, 2)
+    truth = torch.from_numpy(batch["mask"]).to(device)[:, None].float()
+
+    def loss() -> torch.Tensor:
+        with autocast():
+            heads = model(images)
+        return criterion(heads, truth)
+
+    def logits() -> torch.Tensor:
+        with autocast():
+            return model(images)[0]
+
+    if job["compiled"]:
+        loss, logits = torch.compile(loss), torch.compile(logits)
+
+    def train() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        torch.get_device_module(device).synchronize()
+
+    def infer() -> None:
+        with torch.no_grad():
+            logits()
+        torch.get_device_module(device).synchronize()
+
+    figures: Figures = {"version": torch.__version__}
+    figures["s"], figures["compile_s"] = time_calls(train, job["seconds"])
+    peak = torch.cuda.max_memory_allocated if device == "cuda" else peak_resident_bytes
+    figures["peak_bytes"] = peak()
+    model.eval()
+    figures["inference_s"], _ = time_calls(infer, job["seconds"] / 2)
+    return figures
+
+
+if __name__ == "__main__":
+    serve(measure)
