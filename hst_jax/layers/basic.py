@@ -8,14 +8,29 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from hst_jax.ops.products import project
+
 NORM_EPSILON = 1e-5
 SWIN_INIT = nn.initializers.normal(0.02)
 # PyTorch's default, under which the papers' learning rates were chosen.
 CONV_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
-def linear(width: int, dtype: DTypeLike, name: str, **options: Any) -> nn.Dense:
-    return nn.Dense(width, dtype=dtype, name=name, **{"kernel_init": SWIN_INIT, **options})
+class Linear(nn.Module):
+    width: int
+    dtype: DTypeLike
+    use_bias: bool = True
+    kernel_init: nn.initializers.Initializer = SWIN_INIT
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*b c"]) -> Float[Array, "*b width"]:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else None
+        return project(*nn.dtypes.promote_dtype(x, kernel, bias, dtype=self.dtype))
+
+
+def linear(width: int, dtype: DTypeLike, name: str, **options: Any) -> Linear:
+    return Linear(width, dtype, name=name, **options)
 
 
 def layer_norm(dtype: DTypeLike, name: str, **options: Any) -> nn.LayerNorm:

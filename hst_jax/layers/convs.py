@@ -7,6 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from hst_jax.layers.basic import CONV_INIT, NORM_EPSILON, linear
+from hst_jax.ops.convolution import conv3x3
 from hst_jax.ops.grids import unfold_patches
 
 
@@ -36,6 +37,21 @@ class GroupNorm(nn.Module):
         return (values * scale[:, None, None] + shift[:, None, None]).astype(x.dtype)
 
 
+class Conv3x3(nn.Module):
+    width: int
+    dilation: int = 1
+    use_bias: bool = True
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w width"]:
+        kernel = self.param("kernel", CONV_INIT, (3, 3, x.shape[-1], self.width))
+        x = conv3x3(x.astype(self.dtype), kernel.astype(self.dtype), self.dilation)
+        if not self.use_bias:
+            return x
+        return x + self.param("bias", nn.initializers.zeros, (self.width,)).astype(self.dtype)
+
+
 class ConvNormRelu(nn.Module):
     width: int
     dilation: int
@@ -45,15 +61,7 @@ class ConvNormRelu(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w width"]:
-        x = nn.Conv(
-            self.width,
-            (3, 3),
-            kernel_dilation=self.dilation,
-            use_bias=False,
-            kernel_init=CONV_INIT,
-            dtype=self.dtype,
-            name="conv",
-        )(x)
+        x = Conv3x3(self.width, self.dilation, use_bias=False, dtype=self.dtype, name="conv")(x)
         if self.norm == "group":
             return nn.relu(GroupNorm(name="norm")(x))
         norm = nn.BatchNorm(momentum=0.9, epsilon=NORM_EPSILON, dtype=self.dtype, name="norm")

@@ -27,7 +27,9 @@ class OffsetNet(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (width,))
         x = depthwise_conv(queries, kernel[:, :, 0].astype(self.dtype), self.stride) + bias
         x = gelu(layer_norm(jnp.float32, "norm")(x))
-        offsets = linear(2, jnp.float32, "offsets", use_bias=False, precision="highest")(x)
+        offsets = nn.Dense(
+            2, use_bias=False, precision="highest", kernel_init=SWIN_INIT, name="offsets"
+        )(x)
 
         grid = x.shape[1:3]
         cell = (2 / np.array(grid)).astype(np.float32)

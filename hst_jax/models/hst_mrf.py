@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Key
 
 from hst_jax.layers.basic import CONV_INIT, gelu, layer_norm, linear, rematerialised
-from hst_jax.layers.convs import Convs, UpConv
+from hst_jax.layers.convs import Conv3x3, Convs, UpConv
 from hst_jax.layers.patches import PatchEmbedding, PatchMerging
 from hst_jax.layers.swin import Branches, SwinStage
 from hst_jax.models.base import Logits, SegmentationModel, SwinSlot
@@ -80,13 +80,15 @@ class HSTMRF(SegmentationModel):
         stages = self.encode(pad_to_multiple(self.normalise(images), 16, 16), keys is not None)
         y1, _, y3, _, y5 = self.decode(stages, keys)
 
-        head = functools.partial(nn.Conv, self.outputs, kernel_init=CONV_INIT, dtype=self.dtype)
+        side = functools.partial(
+            nn.Conv, self.outputs, (1, 1), kernel_init=CONV_INIT, dtype=self.dtype
+        )
         main, *auxiliary = (
             upsample(logits.astype(jnp.float32), factor)[:, :height, :width]
             for logits, factor in (
-                (head((3, 3), name="head")(y5), 1),
-                (head((1, 1), name="head_1")(y1), 16),
-                (head((1, 1), name="head_3")(y3), 4),
+                (Conv3x3(self.outputs, dtype=self.dtype, name="head")(y5), 1),
+                (side(name="head_1")(y1), 16),
+                (side(name="head_3")(y3), 4),
             )
         )
         return Logits(main, tuple(auxiliary))

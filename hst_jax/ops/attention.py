@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from hst_jax.ops.products import matmul
+
 
 def attend(
     query: Float[Array, "*b heads q d"],
@@ -13,6 +15,6 @@ def attend(
 ) -> tuple[Float[Array, "*b heads q d"], Float[Array, "*b heads q k"]]:
     """softmax(Q Kᵀ / sqrt(d) + bias) V, and the float32 weights."""
     query = query * query.shape[-1] ** -0.5
-    scores = jnp.einsum("...qd,...kd->...qk", query, key, preferred_element_type=jnp.float32)
+    scores = matmul(query, key.mT, jnp.float32)
     weights = jax.nn.softmax(scores + bias)
-    return jnp.einsum("...qk,...kd->...qd", weights.astype(value.dtype), value), weights
+    return matmul(weights.astype(value.dtype), value, value.dtype), weights

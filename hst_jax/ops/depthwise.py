@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 
@@ -14,7 +15,7 @@ def depthwise_conv(
     return jax.lax.platform_dependent(
         x,
         kernel,
-        cpu=functools.partial(depthwise_by_slices, stride=stride),
+        cpu=functools.partial(depthwise_by_patches, stride=stride),
         default=functools.partial(depthwise_by_conv, stride=stride),
     )
 
@@ -33,12 +34,11 @@ def depthwise_by_conv(
     )
 
 
-def depthwise_by_slices(
+def depthwise_by_patches(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int
 ) -> Float[Array, "b h/stride w/stride c"]:
     _, height, width, _ = x.shape
     side = kernel.shape[0]
     x = jnp.pad(x, ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
-    rows = jnp.stack([x[:, i : i + height : stride] for i in range(side)])
-    patches = jnp.stack([rows[:, :, :, j : j + width : stride] for j in range(side)], 1)
-    return (patches * kernel[:, :, None, None, None]).sum((0, 1))
+    rows, columns = (np.arange(0, n, stride)[:, None] + np.arange(side) for n in (height, width))
+    return (x[:, rows[:, None, :, None], columns[:, None]] * kernel).sum((3, 4))

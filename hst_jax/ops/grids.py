@@ -30,9 +30,9 @@ def upsample(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b h*facto
     return jax.image.resize(x, shape, "bilinear", antialias=False)
 
 
-def box_mean(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h w c"]:
+def box_mean(x: Float[Array, "b c h w"], side: int) -> Float[Array, "b c h w"]:
     """The mean over a square around each pixel, with zeros outside the map."""
-    for window in ((1, side, 1, 1), (1, 1, side, 1)):
+    for window in ((1, 1, side, 1), (1, 1, 1, side)):
         x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, (1, 1, 1, 1), "SAME")
     return x / side**2
 

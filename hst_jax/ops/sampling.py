@@ -3,9 +3,12 @@
 Points are (y, x), with (-1, -1) the centre of the top-left pixel and (1, 1) of the bottom-right.
 """
 
+import einops
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+from hst_jax.ops.products import matmul
 
 # TPUs and GPUs would otherwise round the interpolation weights to fewer bits.
 _EXACT = jax.lax.Precision.HIGHEST
@@ -58,7 +61,9 @@ def sample_displacements(
     rows = _interpolation_matrix(dy / 2, table.shape[2])
     columns = _interpolation_matrix(dx / 2, table.shape[3])
     lines = jnp.einsum("bgnyi,ghij->bgnhyj", rows, table, precision=_EXACT)
-    return jnp.einsum("bgnhyj,bgnxj->bghyxn", lines, columns, precision=_EXACT)
+    lines = einops.rearrange(lines, "b g n h y j -> b g n (h y) j")
+    sampled = matmul(lines, columns.mT, jnp.float32, _EXACT)
+    return einops.rearrange(sampled, "b g n (h y) x -> b g h y x n", y=height)
 
 
 def _neighbours(

@@ -1,5 +1,7 @@
 """SoftPool (Stergiou et al., 2021): the mean of activations weighted by their own softmax."""
 
+import functools
+
 import einops
 import jax
 import jax.numpy as jnp
@@ -14,5 +16,9 @@ def softpool(x: Float[Array, "..."], axes: tuple[int, ...]) -> Float[Array, "...
 
 
 def softpool_patches(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h/side w/side c"]:
-    """HST-MRF's eq. 1."""
-    return softpool(einops.rearrange(x, "b (h y) (w x) c -> (y x) b h w c", y=side, x=side), (0,))
+    """HST-MRF's eq. 1. Term by term, since a reduction over so short an axis is slow."""
+    patches = einops.rearrange(x, "b (h y) (w x) c -> (y x) b h w c", y=side, x=side)
+    values = jnp.unstack(patches.astype(jnp.float32))
+    largest = jax.lax.stop_gradient(functools.reduce(jnp.maximum, values))
+    weights = [jnp.exp(value - largest) for value in values]
+    return (sum(map(jnp.multiply, weights, values)) / sum(weights)).astype(x.dtype)

@@ -21,6 +21,15 @@ def warmup_cosine(peak: float, steps: int, warmup_share: float) -> optax.Schedul
     return rate  # type: ignore[return-value]
 
 
+def clip_to_norm(limit: float) -> optax.GradientTransformation:
+    """As Optax's, but by one factor: its division of every gradient costs a pass over memory."""
+
+    def clip(gradients: PyTree, _: PyTree) -> PyTree:
+        return optax.tree.scale(jnp.minimum(1, limit / optax.tree.norm(gradients)), gradients)
+
+    return optax.stateless(clip)
+
+
 def make_optimizer(config: ConfigDict, model: SegmentationModel) -> optax.GradientTransformation:
     train = config.train
     pretrained = is_pretrained(model)
@@ -34,7 +43,7 @@ def make_optimizer(config: ConfigDict, model: SegmentationModel) -> optax.Gradie
 
     schedule = warmup_cosine(train.learning_rate, train.steps, train.warmup)
     return optax.chain(
-        optax.clip_by_global_norm(train.clip_norm),
+        clip_to_norm(train.clip_norm),
         optax.adamw(schedule, weight_decay=train.weight_decay, mask=decayed),
         optax.masked(optax.scale(train.pretrained_rate), slowed),
     )

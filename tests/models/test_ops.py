@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hst_jax.ops.depthwise import depthwise_by_conv, depthwise_by_slices
+from hst_jax.ops.depthwise import depthwise_by_conv, depthwise_by_patches
 from hst_jax.ops.dropout import dropout
 from hst_jax.ops.grids import max_plus_mean
 from hst_jax.ops.sampling import sample, sample_by_gather, sample_by_matmul
@@ -81,8 +81,8 @@ def test_only_tpus_sample_without_gathers(platform, gathers):
 @pytest.mark.parametrize(("side", "stride"), [(9, 8), (5, 2), (3, 1)])
 def test_depthwise_forms_agree(side, stride):
     x, kernel = noise(2, 11, 16, 3), noise(side, side, 3)
-    by_slices = jax.jit(depthwise_by_slices, static_argnums=2)(x, kernel, stride)
-    np.testing.assert_allclose(by_slices, depthwise_by_conv(x, kernel, stride), atol=1e-5)
+    by_patches = jax.jit(depthwise_by_patches, static_argnums=2)(x, kernel, stride)
+    np.testing.assert_allclose(by_patches, depthwise_by_conv(x, kernel, stride), atol=1e-5)
 
 
 def test_dropout_follows_the_example_and_keeps_the_mean():

@@ -35,8 +35,8 @@ def test_the_full_size_step_lowers_for_tpu_and_cuda(model):
         assert (exported.platforms, exported.nr_devices) == ((platform,), 2)
         assert "callback" not in program
         assert re.search(r"stablehlo.dot_general.*xbf16>", program)
-        # Norms take rsqrt, softmax and SoftPool a maximum, sampling floor, and the losses log1p.
-        marks = r"stablehlo\.(?:rsqrt|maximum across|floor|log_plus_one) .*x(\w+)>"
+        # Norms take rsqrt, softmax and SoftPool a maximum, sampling floor, and the losses log.
+        marks = r"stablehlo\.(?:rsqrt|maximum across|floor|log) .*x(\w+)>"
         assert set(re.findall(marks, program)) == {"f32"}
 
 

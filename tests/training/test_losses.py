@@ -1,11 +1,12 @@
 import jax
 import numpy as np
+import optax
 import pytest
 from scipy.special import expit, softmax
 
 from hst_jax.models.base import Logits
 from hst_jax.training.losses import supervised_loss
-from hst_jax.training.optimizer import warmup_cosine
+from hst_jax.training.optimizer import clip_to_norm, warmup_cosine
 from tests.models.checking import assert_matches, noise
 
 
@@ -91,3 +92,23 @@ def test_the_rate_warms_up_linearly_then_follows_a_cosine():
     np.testing.assert_allclose(rates[:5], [0.4, 0.8, 1.2, 1.6, 2.0], rtol=1e-6)
     np.testing.assert_allclose(rates[4:], 1 + np.cos(np.pi * np.arange(96) / 96), atol=1e-6)
     np.testing.assert_allclose(warmup_cosine(1.0, 2, 0.05)(np.arange(2)), [1, 0.5], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["structure", "dice_ce"])
+def test_the_gradient_is_right_at_a_logit_of_zero(name):
+    labels = masks(1)[:1]
+    assert_matches(
+        lambda logits: supervised_loss(name, Logits(logits), labels)[0],
+        lambda logits: {"structure": structure, "dice_ce": dice_ce}[name](logits[0], labels[0]),
+        np.zeros((*labels.shape, 1), np.float32),
+    )
+
+
+@pytest.mark.parametrize("scale", [0.0, 0.01, 100.0])
+def test_clipping_is_as_optaxs(scale):
+    gradients = {"a": scale * noise(3, 4), "b": scale * noise(5)}
+    ours, theirs = clip_to_norm(2.0), optax.clip_by_global_norm(2.0)
+    assert ours.init(gradients) == theirs.init(gradients)  # stored checkpoints hold the latter
+    found, expected = (each.update(gradients, each.init(gradients))[0] for each in (ours, theirs))
+    for key in gradients:
+        np.testing.assert_allclose(found[key], expected[key], rtol=1e-6)

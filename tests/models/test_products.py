@@ -1,0 +1,80 @@
+"""The products and the convolution that have gradients of their own, against JAX's."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from hst_jax.ops.convolution import conv3x3
+from hst_jax.ops.products import matmul, project
+from tests.models.checking import noise
+
+SIDES = st.integers(1, 9)
+
+
+def assert_same_with_gradients(ours, theirs, *inputs):
+    def results(function):
+        values, backward = jax.vjp(function, *inputs)
+        return values, backward(noise(*values.shape, seed=9))
+
+    found, expected = jax.jit(lambda: (results(ours), results(theirs)))()
+    for one, other in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(one, other, atol=2e-4, strict=True)
+
+
+def xla_conv(x, kernel, dilation):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, (dilation,) * 2, layout)
+
+
+@settings(max_examples=10)
+@given(SIDES, SIDES, SIDES, st.booleans())
+@example(9, 9, 1, True)  # transposes the gradient, not the input
+def test_project(rows, inputs, outputs, biased):
+    assert_same_with_gradients(
+        project,
+        lambda x, kernel, bias: jnp.dot(x, kernel) + (0 if bias is None else bias),
+        noise(2, rows, inputs),
+        noise(inputs, outputs, seed=1),
+        noise(outputs) if biased else None,
+    )
+
+
+@settings(max_examples=10)
+@given(SIDES, SIDES, SIDES)
+@example(9, 9, 1)
+def test_matmul(m, k, n):
+    ours = functools.partial(matmul, dtype=jnp.float32)
+    assert_same_with_gradients(ours, jnp.matmul, noise(2, 3, m, k), noise(2, 3, k, n, seed=1))
+
+
+@settings(max_examples=12)
+@given(SIDES, st.integers(1, 16), *[st.sampled_from([1, 3, 8, 16, 17])] * 2, st.integers(1, 3))
+@example(5, 16, 3, 8, 2)  # runs of 8
+@example(5, 12, 16, 8, 1)  # runs of 4, and the gradient as the narrower map
+@example(2, 2, 16, 16, 3)  # a run of 2, with taps beyond the map
+@example(4, 7, 17, 18, 2)  # the kernel's gradient by matmul
+def test_conv3x3(height, width, inputs, outputs, dilation):
+    assert_same_with_gradients(
+        functools.partial(conv3x3, dilation=dilation),
+        functools.partial(xla_conv, dilation=dilation),
+        noise(2, height, width, inputs),
+        noise(3, 3, inputs, outputs, seed=1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("platform", "rearranged"), [("cpu", True), ("cuda", False), ("tpu", False)]
+)
+def test_accelerators_get_plain_products_and_convolutions(platform, rearranged):
+    def loss(x, kernel, weights):
+        return (project(conv3x3(x, kernel), weights, None) ** 2).sum()
+
+    export = jax.export.export(jax.jit(jax.grad(loss, (0, 1, 2))), platforms=[platform])
+    program = export(noise(2, 8, 8, 4), noise(3, 3, 4, 4), noise(4, 5)).mlir_module()
+    assert ("optimization_barrier" in program) == rearranged
+    assert ("stride = [1, 8]" in program) == rearranged
