@@ -1,102 +1,119 @@
-"""Our train step against its PyTorch twin's, each in turn in a process of its own."""
+"""Our train step against its PyTorch twin's, and its growth with the image's size."""
 
 import argparse
+import contextlib
 import json
-import os
-import subprocess
+import statistics
 import sys
-import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import hst_jax
-from benchmarks.step_time import tables
-from benchmarks.step_time.timing import Figures, Job
+from benchmarks.step_time import tables, worker
+from benchmarks.step_time.worker import Figures, Job
+
+Ask = Callable[[str], Any]
 
 MODELS = ("hst_mrf", "mt_unet")
 PARTS = ("cpu", "paper", "scaling")
 # (pixels, batch) at the papers' widths. A CPU would need minutes for a step of their recipes.
 PAPER_INPUTS = {
-    "cpu": {"hst_mrf": (128, 2), "mt_unet": (224, 2)},
-    "gpu": {"hst_mrf": (512, 2), "mt_unet": (512, 8)},
+    "cpu": {"hst_mrf": (256, 1), "mt_unet": (512, 1)},
+    "gpu": {"hst_mrf": (512, 1), "mt_unet": (512, 4)},
 }
-SCALED = ("hst_mrf", "mt_unet", "mt_unet,no_deformable")
-# What hst_jax.allocator does for our side.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
+SCALED = ("hst_mrf", "mt_unet", "best")
+TURN_SECONDS = 0.5
 
 
-def run_side(side: str, python: str, job: Job) -> Figures:
-    with tempfile.TemporaryDirectory() as empty_cache:
-        environment = os.environ | {
-            "JAX_ENABLE_COMPILATION_CACHE": "false",
-            "TORCHINDUCTOR_CACHE_DIR": empty_cache,
-            **(KEEP_FREED_MEMORY if side == "torch" else {}),
-        }
-        command = [python, "-m", f"benchmarks.step_time.{side}_side", json.dumps(job)]
-        output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(output.splitlines()[-1])
-
-
-def make_job(model: str, size: str, machine: Figures, seconds: float) -> Job:
+def make_job(model: str, size: str, machine: Figures) -> Job:
     name = f"kvasir:{model}" if size == "paper" else f"kvasir:{model},{size}"
     config = hst_jax.get_config(name)
     pixels, batch = config.data.size, config.train.batch_size
     if size == "paper":
         pixels, batch = PAPER_INPUTS[machine["platform"]][model]
-    return {
-        "config": name,
-        "model": config.model.to_dict(),
-        "pixels": pixels,
-        "batch": batch,
-        "platform": machine["platform"],
-        "dtype": machine["dtype"],
-        "seconds": seconds,
-        "inference": True,
-    }
+    inputs = {"pixels": pixels, "batch": batch}
+    return {"config": name, "model": config.model.to_dict()} | inputs | machine
 
 
-def against_twin(job: Job, torch_python: str, compiled: bool) -> Figures:
-    sides = {
-        "jax": run_side("jax", sys.executable, job),
-        "eager": run_side("torch", torch_python, job | {"compiled": False}),
+def take_turns(sides: dict[str, Ask], request: str, turns: int) -> dict[str, tuple[float, float]]:
+    """Each side's median seconds when warm, and the seconds that its first call took beyond that.
+
+    A shared machine's speed drifts within minutes, so the sides alternate in short turns.
+    """
+    first = {name: ask(request) for name, ask in sides.items()}
+    warm: dict[str, list[float]] = {name: [] for name in sides}
+    for ask in sides.values():
+        ask(request)
+    for _ in range(turns):
+        for name, ask in sides.items():
+            time.sleep(0.05)  # lets the last side's threads stop spinning
+            ends = time.monotonic() + TURN_SECONDS
+            while time.monotonic() < ends:
+                warm[name].append(ask(request))
+    medians = {name: statistics.median(seconds) for name, seconds in warm.items()}
+    return {name: (medians[name], max(first[name] - medians[name], 0)) for name in sides}
+
+
+def against_twin(job: Job, args: argparse.Namespace, machine: Ask) -> Figures:
+    specs = {
+        "jax": ("jax", sys.executable, job),
+        "eager": ("torch", args.torch_python, job | {"compiled": False}),
     }
-    if compiled:
-        sides["compiled"] = run_side("torch", torch_python, job | {"compiled": True})
-    figures = {f"{side}_{key}": value for side, own in sides.items() for key, value in own.items()}
-    return {"pixels": job["pixels"], "batch": job["batch"], "compiled_s": None} | figures
+    if not args.no_compile:
+        specs["compiled"] = ("torch", args.torch_python, job | {"compiled": True})
+    row = {"pixels": job["pixels"], "batch": job["batch"], "compiled_s": None}
+    with contextlib.ExitStack() as stack:
+        sides = {name: stack.enter_context(worker.start(*spec)) for name, spec in specs.items()}
+        for ask in sides.values():
+            ask("ready")
+        times = take_turns(sides | {"matmul": machine}, "train", args.turns)
+        row["matmul_flops"] = machine("flops") / times.pop("matmul")[0]
+        for name, (seconds, compiling) in times.items():
+            row |= {f"{name}_s": seconds, f"{name}_compile_s": compiling}
+            row |= {f"{name}_{key}": value for key, value in sides[name]("describe").items()}
+        for name, (seconds, _) in take_turns(sides, "infer", -(-args.turns // 2)).items():
+            row[f"{name}_inference_s"] = seconds
+    return row
+
+
+def at_size(job: Job, pixels: int) -> Figures:
+    with worker.start("jax", sys.executable, job | {"pixels": pixels, "batch": 1}) as ask:
+        seconds, _ = take_turns({"jax": ask}, "train", 2)["jax"]
+        return {"pixels": pixels, "s": seconds} | ask("describe")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--torch-python", default=sys.executable, help="of an environment with PyTorch")
+    add("--models", nargs="+", choices=MODELS, default=MODELS)
     add("--parts", nargs="+", choices=(*PARTS, "tiny"), default=PARTS)
     add("--no-compile", action="store_true", help="leave out torch.compile, which takes longest")
-    add("--seconds", type=float, default=8, help="of warm train steps for each figure")
+    add("--turns", type=int, default=10, help="that each side gets for its train steps")
     add("--out", type=Path, default=Path("runs/bench"))
     args = parser.parse_args()
 
     args.out.mkdir(parents=True, exist_ok=True)
-    machine = run_side("jax", sys.executable, {})
     steps: list[Figures] = []
     scaling: list[Figures] = []
 
-    def keep(name: str, rows: list[Figures], row: dict[str, Any]) -> None:
+    def keep(name: str, rows: list[Figures], row: Figures) -> None:
         rows.append(row | machine)
         (args.out / name).write_text(json.dumps(rows, indent=2))
         print(f"{name}: {row['model']}, {row['pixels']} px", file=sys.stderr)
 
-    for size in (part for part in args.parts if part != "scaling"):
-        for model in MODELS:
-            job = make_job(model, size, machine, args.seconds)
-            figures = against_twin(job, args.torch_python, not args.no_compile)
-            keep("step_time.json", steps, {"model": model, "size": size} | figures)
+    with worker.start("jax", sys.executable, {}) as ask_machine:
+        machine = ask_machine("describe")
+        for size in (part for part in args.parts if part != "scaling"):
+            for model in args.models:
+                figures = against_twin(make_job(model, size, machine), args, ask_machine)
+                keep("step_time.json", steps, {"model": model, "size": size} | figures)
     for model in SCALED if "scaling" in args.parts else ():
         for pixels in (256, 512, 1024):
-            job = make_job(model, "cpu", machine, args.seconds / 4)
-            job |= {"pixels": pixels, "batch": 1, "inference": False}
-            figures = run_side("jax", sys.executable, job)
-            keep("scaling.json", scaling, {"model": model, "pixels": pixels} | figures)
+            figures = at_size(make_job(model, "cpu", machine), pixels)
+            keep("scaling.json", scaling, {"model": model} | figures)
     print(tables.render(machine, steps, scaling))
 
 

@@ -1,6 +1,6 @@
 """The benchmark's rows as Markdown."""
 
-from benchmarks.step_time.timing import Figures
+from benchmarks.step_time.worker import Figures
 from hst_jax.evaluation.tables import Table
 
 SIDES = {"jax": "hst-jax", "eager": "PyTorch eager", "compiled": "torch.compile"}
@@ -8,10 +8,7 @@ GIB = 2**30
 
 
 def render(machine: Figures, steps: list[Figures], scaling: list[Figures]) -> str:
-    heading = (
-        f"{machine['device']}, {machine['dtype']}, JAX {machine['jax_version']}: a large matmul "
-        f"runs at {machine['matmul_flops'] / 1e9:.0f} GFLOP/s.\n"
-    )
+    heading = f"On {machine['device']}, in {machine['dtype']}.\n"
     tables = (
         [_step_row(row, side) for row in steps for side in SIDES if row[f"{side}_s"]],
         [_scaling_row(row) for row in scaling],
@@ -26,6 +23,7 @@ def render(machine: Figures, steps: list[Figures], scaling: list[Figures]) -> st
 
 def _step_row(row: Figures, side: str) -> dict[str, str]:
     seconds = row[f"{side}_s"]
+    flops, peak = row["jax_flops"] / seconds, row["matmul_flops"]
     case = f"{row['model']}, {row['size']}, {row['batch']} x {row['pixels']} px"
     return {
         "Model, size, input": case if side == "jax" else "",
@@ -33,7 +31,7 @@ def _step_row(row: Figures, side: str) -> dict[str, str]:
         "Step, s": f"{seconds:.3f}",
         "Our speed-up": "" if side == "jax" else f"{seconds / row['jax_s']:.2f}",
         "Training, images/s": f"{row['batch'] / seconds:.1f}",
-        "Share of matmul rate": f"{row['jax_flops'] / seconds / row['matmul_flops']:.0%}",
+        "Share of matmul rate": f"{flops / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
         "Inference, images/s": f"{row['batch'] / row[f'{side}_inference_s']:.1f}",
         "Peak, GiB": f"{row[f'{side}_peak_bytes'] / GIB:.1f}",
         "Compile, s": f"{row[f'{side}_compile_s']:.0f}",
@@ -47,6 +45,6 @@ def _scaling_row(row: Figures) -> dict[str, str]:
         "Size, px": str(row["pixels"]),
         "Step, s": f"{row['s']:.2f}",
         "s a megapixel": f"{row['s'] / megapixels:.1f}",
-        "Working memory, GiB": f"{row['activation_bytes'] / GIB:.2f}",
-        "GiB a megapixel": f"{row['activation_bytes'] / GIB / megapixels:.1f}",
+        "Working memory, GiB": f"{row['working_bytes'] / GIB:.2f}",
+        "GiB a megapixel": f"{row['working_bytes'] / GIB / megapixels:.1f}",
     }

@@ -4,13 +4,13 @@ import functools
 
 import torch
 
-from benchmarks.step_time.timing import (
-    Figures,
+from benchmarks.step_time.worker import (
     Job,
+    Requests,
     peak_resident_bytes,
     random_batch,
     serve,
-    time_calls,
+    timed,
 )
 from benchmarks.twins import losses
 from benchmarks.twins.hst_mrf import HSTMRF
@@ -22,7 +22,7 @@ TWINS = {
 }
 
 
-def measure(job: Job) -> Figures:
+def prepare(job: Job) -> Requests:
     device = "cuda" if job["platform"] == "gpu" else "cpu"
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
@@ -56,18 +56,20 @@ def measure(job: Job) -> Figures:
         torch.get_device_module(device).synchronize()
 
     def infer() -> None:
+        """Is asked for after all training."""
+        if model.training:
+            model.eval()
         with torch.no_grad():
             logits()
         torch.get_device_module(device).synchronize()
 
-    figures: Figures = {"version": torch.__version__}
-    figures["s"], figures["compile_s"] = time_calls(train, job["seconds"])
     peak = torch.cuda.max_memory_allocated if device == "cuda" else peak_resident_bytes
-    figures["peak_bytes"] = peak()
-    model.eval()
-    figures["inference_s"], _ = time_calls(infer, job["seconds"] / 2)
-    return figures
+    return {
+        "train": timed(train),
+        "infer": timed(infer),
+        "describe": lambda: {"version": torch.__version__, "peak_bytes": peak()},
+    }
 
 
 if __name__ == "__main__":
-    serve(measure)
+    serve(prepare)
