@@ -1,0 +1,1 @@
+"""Our best recipe against segmentation_models.pytorch's U-Net, given equal time: `make race`."""

@@ -1,0 +1,146 @@
+"""Train segmentation_models.pytorch's U-Net for a given time, and score it.
+
+From the config it takes the split, order, augmentation, batch, rate, warm-up and number of
+validations. Its schedule follows the clock, so it uses all of its time on any hardware.
+"""
+
+import argparse
+import copy
+import json
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import segmentation_models_pytorch as smp
+import torch
+from jaxtyping import Float, UInt8
+from ml_collections import ConfigDict
+
+import hst_jax
+from hst_jax.allocator import keep_freed_memory
+from hst_jax.config.data import DataSettings
+from hst_jax.data.augment import Augmentation
+from hst_jax.data.dataset import Sample, load_labelled
+from hst_jax.data.images import to_working_size
+from hst_jax.data.pipeline import training_batches
+from hst_jax.data.prepare import prepare
+from hst_jax.evaluation.overlap import mean_dice
+from hst_jax.inference.masks import labels_from_logits
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MOST_STEPS = 10**6
+
+
+def logits_of(
+    model: torch.nn.Module, images: Float[np.ndarray, "b s s 3"]
+) -> Float[torch.Tensor, "b 1 s s"]:
+    """A permuted NHWC array is channels-last already. Like us, it takes bfloat16 from Ampere on."""
+    inputs = torch.from_numpy((images - MEAN) / STD).to(DEVICE).permute(0, 3, 1, 2)
+    halved = DEVICE == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=halved):
+        return model(inputs).float()
+
+
+@torch.no_grad()
+def predict(
+    model: torch.nn.Module, image: Float[np.ndarray, "s s 3"], shape: tuple[int, int]
+) -> UInt8[np.ndarray, "H W"]:
+    logits = logits_of(model.eval(), image[None])[0]
+    return labels_from_logits(logits.permute(1, 2, 0).cpu().numpy(), shape)
+
+
+def validate(model: torch.nn.Module, source: Any) -> float:
+    records = (source[i] for i in range(len(source)))
+    return float(
+        np.mean(
+            [mean_dice(predict(model, r["image"], r["mask"].shape), r["mask"], 2) for r in records]
+        )
+    )
+
+
+def fit(
+    config: ConfigDict, sources: Mapping[str, Any], deadline: float
+) -> tuple[torch.nn.Module, dict[str, Any]]:
+    """The best weights on validation, with their score and the steps taken."""
+    train = config.train
+    model = smp.Unet("tu-resnet18.a1_in1k", encoder_weights=True)
+    model.to(DEVICE, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=train.weight_decay, fused=True)
+    dice_loss = smp.losses.DiceLoss("binary")
+    batches = training_batches(
+        sources["train"],
+        Augmentation(**config.augment),
+        config.seed,
+        train.batch_size,
+        range(MOST_STEPS),
+        range(train.batch_size),
+    )
+    started, validations, best_dice = time.time(), 0, -1.0
+    for step, batch in enumerate(batches, 1):
+        done = min((time.time() - started) / max(deadline - started, 1e-3), 1)
+        decayed = (1 + math.cos(math.pi * (done - train.warmup) / (1 - train.warmup))) / 2
+        share = done / train.warmup if done < train.warmup else decayed
+        optimizer.param_groups[0]["lr"] = train.learning_rate * share
+
+        logits = logits_of(model.train(), batch["image"])
+        truth = torch.from_numpy(batch["mask"]).to(DEVICE)[:, None].float()
+        entropy = torch.nn.functional.binary_cross_entropy_with_logits(logits, truth)
+        optimizer.zero_grad()
+        (entropy + dice_loss(logits, truth)).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), train.clip_norm)
+        optimizer.step()
+
+        if int(done * train.validations) > validations:
+            validations = int(done * train.validations)
+            dice = validate(model, sources["validation"])
+            print(f"step {step}  validation Dice {dice:.4f}", flush=True)
+            if dice >= best_dice:
+                best_dice, best = dice, copy.deepcopy(model)
+        if done == 1:
+            break
+    batches.close()
+    return best, {"steps": step, "validation_dice": best_dice}
+
+
+def score(model: torch.nn.Module, samples: Sequence[Sample], size: int) -> dict[str, float]:
+    """Each image's Dice at its own resolution, as `hst-jax eval` computes it."""
+    scores = {}
+    for sample in samples:
+        truth = sample.mask()
+        labels = predict(model, to_working_size(sample.image(), size), truth.shape)
+        scores[sample.id] = mean_dice(labels, truth, 2)
+    return scores
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--config", required=True, help="as for `train`; its model is not used")
+    parser.add_argument("--started", type=float, required=True, help="Unix time, before imports")
+    parser.add_argument("--seconds", type=float, required=True, help="from then")
+    parser.add_argument("--unseen", help="another labelled folder to score")
+    parser.add_argument("--out", type=Path, required=True, help="a JSON file")
+    args, overrides = parser.parse_known_args()
+    config = hst_jax.get_config(args.config, overrides)
+    keep_freed_memory()
+    torch.manual_seed(config.seed)
+    torch.backends.cudnn.benchmark = True
+    dataset = hst_jax.load_data(config)
+    if dataset.classes.count != 2:
+        parser.error("the peer takes one foreground class")
+    sources = prepare(dataset, DataSettings(**config.data.to_dict()))
+    model, record = fit(config, sources, args.started + args.seconds)
+    record |= {"seconds": time.time() - args.started, "size": config.data.size}
+
+    record["dice"] = {"test": score(model, dataset.splits["test"], config.data.size)}
+    if args.unseen:
+        unseen = load_labelled(DataSettings(root=args.unseen), dataset.classes)
+        record["dice"]["unseen"] = score(model, unseen.splits["test"], config.data.size)
+    args.out.write_text(json.dumps(record))
+
+
+if __name__ == "__main__":
+    main()
