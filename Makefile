@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEER_VENV ?= .venv-peer
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: install demo test test-full test-slow lint
+.PHONY: install demo test test-full test-slow lint bench race
 
 install: $(VENV)/installed-test
 
@@ -33,3 +34,16 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# PyTorch gets an environment of its own: its CUDA libraries would clash with JAX's.
+$(PEER_VENV)/installed: pyproject.toml requirements.txt benchmarks/requirements.txt
+	$(PYTHON) -m venv $(PEER_VENV)
+	$(PEER_VENV)/bin/pip install --quiet --constraint requirements.txt --editable . \
+		--requirement benchmarks/requirements.txt
+	touch $@
+
+bench: install $(PEER_VENV)/installed
+	$(BIN)/python -m benchmarks.step_time --torch-python=$(PEER_VENV)/bin/python $(ARGS)
+
+race: install $(PEER_VENV)/installed
+	$(BIN)/python -m benchmarks.race --torch-python=$(PEER_VENV)/bin/python $(ARGS)

@@ -11,6 +11,7 @@ import jax
 
 import hst_jax
 from hst_jax import sharding
+from hst_jax.ops.platforms import default_forms
 from hst_jax.training.memory import GIB, make_trainer, plan_memory
 
 
@@ -19,7 +20,8 @@ def main(spec: str, *overrides: str) -> None:
     config.train.steps = config.train.steps or 1000  # only the schedule's constants depend on it
     trainer = make_trainer(config, 2, sharding.mesh_of(jax.devices()[:1]))
     plan = plan_memory(config, trainer.model, devices=1)
-    lowered = trainer.step.lower(trainer.abstract_state, trainer.abstract_batch)
+    with default_forms():
+        lowered = trainer.step.lower(trainer.abstract_state, trainer.abstract_batch)
     memory = lowered.compile({"xla_backend_optimization_level": 0}).memory_analysis()
     kept = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     print(

@@ -17,6 +17,7 @@ from pathlib import Path
 import huggingface_hub
 from etils import epath
 
+import hst_jax
 from benchmarks.race.table import Record, render
 from hst_jax.config.presets import SWIN_TINY
 from hst_jax.evaluation import folders
@@ -65,6 +66,7 @@ def run_peer(args: argparse.Namespace, settings: list[str], seconds: float, out:
         f"--config.train.learning_rate={args.peer_rate}",
         f"--started={time.time()}",
         f"--seconds={seconds}",
+        f"--platform={args.platform}",
         f"--out={out}",
         *([f"--unseen={args.unseen}"] if args.unseen else []),
     )
@@ -84,12 +86,19 @@ def main() -> None:
     args, overrides = parser.parse_known_args()
     shared = [f"--config={args.config}", f"--config.data.root={args.data}", *overrides]
 
+    if args.unseen and not Path(args.unseen).exists():
+        parser.error(f"there is no {args.unseen}")
+    # The peer uses one GPU, so we do too.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    ask_jax = [sys.executable, "-c", "import jax; print(jax.default_backend(), end='')"]
+    args.platform = subprocess.check_output(ask_jax, text=True)
+
+    rules = {key: getattr(args, key) for key in ("platform", "unseen", "peer_size", "peer_rate")}
+    rules["config"] = hst_jax.get_config(args.config, shared[1:]).to_dict()
+    rules_file, rules_text = args.out / "rules.json", json.dumps(rules, indent=2)
     args.out.mkdir(parents=True, exist_ok=True)
-    rules = {key: getattr(args, key) for key in ("unseen", "peer_size", "peer_rate")}
-    rules_file, rules_text = args.out / "rules.json", json.dumps(rules | {"settings": shared})
-    if any(args.out.iterdir()) and not (
-        rules_file.exists() and rules_file.read_text() == rules_text
-    ):
+    resuming = rules_file.exists() and rules_file.read_text() == rules_text
+    if not resuming and any(args.out.iterdir()):
         parser.error(f"{args.out} holds another race, or other files. Give another --out.")
     rules_file.write_text(rules_text)
     for weights in (SWIN_TINY, PEER_WEIGHTS):  # before any clock starts
@@ -100,6 +109,7 @@ def main() -> None:
         settings = [*shared, f"--config.seed={seed}"]
         our_file, peer_file = (args.out / f"{side}-{seed}.json" for side in ("ours", "peer"))
         if not our_file.exists():
+            peer_file.unlink(missing_ok=True)  # it was given another time
             our_file.write_text(json.dumps(run_ours(args, settings, args.out / f"ours-{seed}")))
         ours.append(json.loads(our_file.read_text()))
         if not peer_file.exists():

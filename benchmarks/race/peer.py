@@ -8,6 +8,7 @@ import argparse
 import copy
 import json
 import math
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.augment import Augmentation
 from hst_jax.data.dataset import Sample, load_labelled
 from hst_jax.data.images import to_working_size
+from hst_jax.data.masks import IGNORE
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
 from hst_jax.evaluation.overlap import mean_dice
@@ -86,6 +88,8 @@ def fit(
         share = done / train.warmup if done < train.warmup else decayed
         optimizer.param_groups[0]["lr"] = train.learning_rate * share
 
+        if (batch["mask"] == IGNORE).any():
+            sys.exit("The peer takes no ignored pixels.")
         logits = logits_of(model.train(), batch["image"])
         truth = torch.from_numpy(batch["mask"]).to(DEVICE)[:, None].float()
         entropy = torch.nn.functional.binary_cross_entropy_with_logits(logits, truth)
@@ -121,9 +125,12 @@ def main() -> None:
     parser.add_argument("--config", required=True, help="as for `train`; its model is not used")
     parser.add_argument("--started", type=float, required=True, help="Unix time, before imports")
     parser.add_argument("--seconds", type=float, required=True, help="from then")
+    parser.add_argument("--platform", choices=("cpu", "gpu"), required=True, help="that we ran on")
     parser.add_argument("--unseen", help="another labelled folder to score")
     parser.add_argument("--out", type=Path, required=True, help="a JSON file")
     args, overrides = parser.parse_known_args()
+    if (args.platform == "gpu") != (DEVICE == "cuda"):
+        parser.error(f"JAX ran on the {args.platform}, but PyTorch would run on the {DEVICE}")
     config = hst_jax.get_config(args.config, overrides)
     keep_freed_memory()
     torch.manual_seed(config.seed)

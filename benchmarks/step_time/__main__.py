@@ -18,10 +18,11 @@ Ask = Callable[[str], Any]
 
 MODELS = ("hst_mrf", "mt_unet")
 PARTS = ("cpu", "paper", "scaling")
-# (pixels, batch) at the papers' widths. A CPU would need minutes for a step of their recipes.
+# (pixels, batch) at the papers' widths: what lets all three sides share 24 GiB of memory on a CPU,
+# and an estimated 80 GiB on a GPU.
 PAPER_INPUTS = {
     "cpu": {"hst_mrf": (256, 1), "mt_unet": (512, 1)},
-    "gpu": {"hst_mrf": (512, 1), "mt_unet": (512, 4)},
+    "gpu": {"hst_mrf": (512, 2), "mt_unet": (512, 8)},
 }
 SCALED = ("hst_mrf", "mt_unet", "best")
 TURN_SECONDS = 0.5
@@ -65,7 +66,9 @@ def against_twin(job: Job, args: argparse.Namespace, machine: Ask) -> Figures:
         specs["compiled"] = ("torch", args.torch_python, job | {"compiled": True})
     row = {"pixels": job["pixels"], "batch": job["batch"], "compiled_s": None}
     with contextlib.ExitStack() as stack:
+        count = stack.enter_context(worker.start("jax", sys.executable, job | {"count": True}))
         sides = {name: stack.enter_context(worker.start(*spec)) for name, spec in specs.items()}
+        row["flops"] = count("flops")
         for ask in sides.values():
             ask("ready")
         times = take_turns(sides | {"matmul": machine}, "train", args.turns)
@@ -84,14 +87,23 @@ def at_size(job: Job, pixels: int) -> Figures:
         return {"pixels": pixels, "s": seconds} | ask("describe")
 
 
+def save_row(path: Path, row: Figures) -> None:
+    """Replaces an earlier measurement of the same case, and keeps the others."""
+    earlier = json.loads(path.read_text()) if path.exists() else []
+    case = ("model", "size", "pixels", "device")
+    others = [each for each in earlier if any(each.get(key) != row.get(key) for key in case)]
+    path.write_text(json.dumps([*others, row], indent=2))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--torch-python", default=sys.executable, help="of an environment with PyTorch")
     add("--models", nargs="+", choices=MODELS, default=MODELS)
-    add("--parts", nargs="+", choices=(*PARTS, "tiny"), default=PARTS)
+    add("--parts", nargs="+", choices=(*PARTS, "gpu", "tiny"), default=PARTS)
+    add("--batch", type=int, help="in place of each size's own, to suit a card")
     add("--no-compile", action="store_true", help="leave out torch.compile, which takes longest")
-    add("--turns", type=int, default=10, help="that each side gets for its train steps")
+    add("--turns", type=int, default=6, help="that each side gets for its train steps")
     add("--out", type=Path, default=Path("runs/bench"))
     args = parser.parse_args()
 
@@ -101,14 +113,16 @@ def main() -> None:
 
     def keep(name: str, rows: list[Figures], row: Figures) -> None:
         rows.append(row | machine)
-        (args.out / name).write_text(json.dumps(rows, indent=2))
+        save_row(args.out / name, rows[-1])
         print(f"{name}: {row['model']}, {row['pixels']} px", file=sys.stderr)
 
     with worker.start("jax", sys.executable, {}) as ask_machine:
         machine = ask_machine("describe")
         for size in (part for part in args.parts if part != "scaling"):
             for model in args.models:
-                figures = against_twin(make_job(model, size, machine), args, ask_machine)
+                job = make_job(model, size, machine)
+                job["batch"] = args.batch or job["batch"]
+                figures = against_twin(job, args, ask_machine)
                 keep("step_time.json", steps, {"model": model, "size": size} | figures)
     for model in SCALED if "scaling" in args.parts else ():
         for pixels in (256, 512, 1024):

@@ -19,6 +19,7 @@ from benchmarks.step_time.worker import (
 from hst_jax import sharding
 from hst_jax.allocator import start_devices
 from hst_jax.models.registry import build_model
+from hst_jax.ops.platforms import default_forms
 from hst_jax.training.start import first_state
 from hst_jax.training.step import Trainer
 
@@ -37,33 +38,43 @@ def prepare_machine() -> Requests:
     }
 
 
-def prepare_model(job: Job) -> Requests:
-    device = start_devices()[0]
+def make_trainer(job: Job) -> Trainer:
     config = hst_jax.get_config(job["config"])
     config.data.size, config.train.batch_size = job["pixels"], job["batch"]
     config.train.steps = 1000  # only the schedule's constants depend on it
     model = build_model(job["model"], 2, jnp.dtype(job["dtype"]))
-    trainer = Trainer(config, model, sharding.mesh_of([device]))
+    return Trainer(config, model, sharding.mesh_of(start_devices()[:1]))
+
+
+def count_flops(job: Job) -> float:
+    """Only XLA's CPU backend counts. The ops' CPU forms would add products with zeros."""
+    jax.config.update("jax_platforms", "cpu")
+    trainer = make_trainer(job)
+    with default_forms():
+        lowered = trainer.step.lower(trainer.abstract_state, trainer.abstract_batch)
+    return lowered.cost_analysis()["flops"]
+
+
+def prepare_model(job: Job) -> Requests:
+    trainer = make_trainer(job)
     state = first_state(trainer, {})
     batch = jax.device_put(random_batch(job), sharding.batch_sharding(trainer.mesh))
     jax.block_until_ready((state, batch))
 
-    # Both happen in the first step, as torch.compile's work does.
-    lowered = functools.cache(lambda: trainer.step.lower(state, batch))
-    step = functools.cache(lambda: lowered().compile())
-    forward = jax.jit(lambda variables, images: model.apply(variables, images).main)
+    # It compiles in the first step, as torch.compile does.
+    step = functools.cache(lambda: trainer.step.lower(state, batch).compile())
+    forward = jax.jit(lambda variables, images: trainer.model.apply(variables, images).main)
 
     def train() -> None:
         nonlocal state
         state, _ = jax.block_until_ready(step()(state, batch))
 
     def describe() -> Figures:
-        memory = device.memory_stats()
+        memory = jax.devices()[0].memory_stats()
         return {
             "version": jax.__version__,
             "peak_bytes": memory["peak_bytes_in_use"] if memory else peak_resident_bytes(),
             "working_bytes": step().memory_analysis().temp_size_in_bytes,
-            "flops": lowered().cost_analysis()["flops"],
         }
 
     return {
@@ -73,5 +84,11 @@ def prepare_model(job: Job) -> Requests:
     }
 
 
+def prepare(job: Job) -> Requests:
+    if not job:
+        return prepare_machine()
+    return {"flops": lambda: count_flops(job)} if job.get("count") else prepare_model(job)
+
+
 if __name__ == "__main__":
-    serve(lambda job: prepare_model(job) if job else prepare_machine())
+    serve(prepare)

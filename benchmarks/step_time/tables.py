@@ -23,16 +23,16 @@ def render(machine: Figures, steps: list[Figures], scaling: list[Figures]) -> st
 
 def _step_row(row: Figures, side: str) -> dict[str, str]:
     seconds = row[f"{side}_s"]
-    flops, peak = row["jax_flops"] / seconds, row["matmul_flops"]
+    flops, peak = row["flops"] / seconds, row["matmul_flops"]
     case = f"{row['model']}, {row['size']}, {row['batch']} x {row['pixels']} px"
     return {
         "Model, size, input": case if side == "jax" else "",
         "Side": SIDES[side],
-        "Step, s": f"{seconds:.3f}",
+        "Step, s": f"{seconds:.3g}",
         "Our speed-up": "" if side == "jax" else f"{seconds / row['jax_s']:.2f}",
-        "Training, images/s": f"{row['batch'] / seconds:.1f}",
+        "Training, images/s": f"{row['batch'] / seconds:.2f}",
         "Share of matmul rate": f"{flops / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
-        "Inference, images/s": f"{row['batch'] / row[f'{side}_inference_s']:.1f}",
+        "Inference, images/s": f"{row['batch'] / row[f'{side}_inference_s']:.2f}",
         "Peak, GiB": f"{row[f'{side}_peak_bytes'] / GIB:.1f}",
         "Compile, s": f"{row[f'{side}_compile_s']:.0f}",
     }
@@ -41,10 +41,10 @@ def _step_row(row: Figures, side: str) -> dict[str, str]:
 def _scaling_row(row: Figures) -> dict[str, str]:
     megapixels = row["pixels"] ** 2 / 1e6
     return {
-        "Model": f"{row['model']}",
+        "Model": row["model"],
         "Size, px": str(row["pixels"]),
-        "Step, s": f"{row['s']:.2f}",
-        "s a megapixel": f"{row['s'] / megapixels:.1f}",
+        "Step, s": f"{row['s']:.3g}",
+        "s a megapixel": f"{row['s'] / megapixels:.3g}",
         "Working memory, GiB": f"{row['working_bytes'] / GIB:.2f}",
         "GiB a megapixel": f"{row['working_bytes'] / GIB / megapixels:.1f}",
     }

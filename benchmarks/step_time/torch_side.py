@@ -46,7 +46,8 @@ def prepare(job: Job) -> Requests:
             return model(images)[0]
 
     if job["compiled"]:
-        loss, logits = torch.compile(loss), torch.compile(logits)
+        mode = "reduce-overhead" if device == "cuda" else None  # CUDA graphs
+        loss, logits = torch.compile(loss, mode=mode), torch.compile(logits, mode=mode)
 
     def train() -> None:
         optimizer.zero_grad()

@@ -7,8 +7,6 @@ import importlib.util
 import json
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
@@ -19,6 +17,7 @@ from hst_jax.data.masks import ClassMap
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.files import replace_file
 from hst_jax.inference.segmenter import PathLike, forward_function
+from hst_jax.ops.platforms import default_forms
 from hst_jax.weights import StoredWeights, load_weights
 
 Images = Float[np.ndarray, "b s s 3"]
@@ -98,7 +97,7 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
             "ONNX export needs an extra.\nIn the repository, run: pip install '.[onnx]'"
         )
     # ONNX has no branch by platform. jax2onnx, too, works by patching JAX while it traces.
-    with _quiet_libraries(), mock.patch("jax.lax.platform_dependent", _default_branch):
+    with _quiet_libraries(), default_forms():
         import jax2onnx
 
         graph = jax2onnx.to_onnx(
@@ -114,10 +113,6 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
     for key, value in {"class_names": names, "size": stored.size, "window": stored.window}.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     return graph.SerializeToString()
-
-
-def _default_branch(*arguments: Any, default: Callable[..., Any], **_: Any) -> Any:
-    return default(*arguments)
 
 
 def _open_onnx(content: bytes) -> Runner:

@@ -64,7 +64,7 @@ def test_no_attention_crosses_a_shifted_windows_seam():
     layer = WindowAttention(heads=1, window=4, shifted=True)
     x = noise(1, 8, 8, 2)
     params = {"params": random_params(layer, [x, x])}
-    jacobian = jax.jit(jax.jacfwd(lambda y: layer.apply(params, [y, y])[0]))(x)
+    jacobian = jax.jit(jax.jacrev(lambda y: layer.apply(params, [y, y])[0]))(x)
     influence = np.abs(jacobian).sum((0, 3, 4, 7)) > 0
 
     # The roll puts rows 0-1 and 6-7 in one window, and they must stay apart.

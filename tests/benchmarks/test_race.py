@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.race.table import render
+
+
+def record(scores):
+    dice = {f"image{i}": score for i, score in enumerate(scores)}
+    run = {"size": 224, "steps": 600, "seconds": 90, "validation_dice": 0.9}
+    return run | {"dice": {"test": dice}, "groups": {"test": dict.fromkeys(dice, "")}}
+
+
+def test_the_lead_is_the_paired_mean_over_seeds_with_its_interval():
+    random = np.random.default_rng(0)
+    peer = random.uniform(0.4, 0.8, 200) + random.normal(0, 0.02, (3, 200))
+    ours = peer + random.normal(0.05, 0.1, (3, 200))
+    peer_records = [record(scores) for scores in peer]
+    for each in peer_records:  # images pair by id, and not by order
+        each["dice"]["test"] = dict(reversed(each["dice"]["test"].items()))
+
+    lines = render([record(scores) for scores in ours], peer_records).splitlines()
+    cell = next(line for line in lines if "p =" in line).split("|")[-2].partition(", p")[0]
+    lead, low, high = map(float, cell.translate(str.maketrans("[,]", "   ")).split())
+
+    gaps = (ours - peer).mean(0)
+    assert lead == pytest.approx(gaps.mean(), abs=6e-4)
+    assert (low, high) == pytest.approx(stats.ttest_1samp(gaps, 0).confidence_interval(), abs=1e-3)
