@@ -50,7 +50,7 @@ class SegmentationModel(nn.Module):
         return iter(())
 
     @nn.nowrap
-    def activations_per_pixel(self) -> float:
+    def activations_per_pixel(self, size: int) -> float:
         """Roughly how many numbers a train step holds for each pixel, without rematerialisation."""
         raise NotImplementedError
 

@@ -191,7 +191,7 @@ class HSTMRF(SegmentationModel):
                     yield SwinSlot((f"stage{i + 3}_{r}",), "blocks", i, depth)
 
     @nn.nowrap
-    def activations_per_pixel(self) -> float:
+    def activations_per_pixel(self, size: int) -> float:
         blocks = sum(depth / 2**i for i, depth in enumerate(self.depths))
         return self.width * (25 + len(self.dilations) * (12 + 7 * blocks))
 

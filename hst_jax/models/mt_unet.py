@@ -133,10 +133,14 @@ class MultiTransformerUNet(SegmentationModel):
             yield SwinSlot((f"decoder{level}",), "blocks", level, depth)
 
     @nn.nowrap
-    def activations_per_pixel(self) -> float:
+    def activations_per_pixel(self, size: int) -> float:
         swin = sum(d / 2**i for ds in (self.depths, self.decoder_depths) for i, d in enumerate(ds))
-        deformable = sum(2.0**-i for i in self.deformable_encoder + self.deformable_decoder)
-        return self.width * (3 + 2 * swin + 4 * deformable) + 5 * self.final_width
+        levels = self.deformable_encoder + self.deformable_decoder
+        deformable = sum(2.0**-i for i in levels)
+        # Each query has a score for every key, and the keys grow with the image.
+        keys = {i: (size / (4 * 2**i * self.offset_strides[i])) ** 2 for i in levels}
+        scores = sum(self.heads[i] * keys[i] / (4 * 2**i) ** 2 for i in levels)
+        return self.width * (3 + 2 * swin + 2.5 * deformable) + 3 * scores + 5 * self.final_width
 
     @nn.nowrap
     def problems(self) -> Iterator[str]:

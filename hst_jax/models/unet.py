@@ -44,7 +44,7 @@ class UNet(SegmentationModel):
         return Logits(logits[:, :height, :width].astype(jnp.float32))
 
     @nn.nowrap
-    def activations_per_pixel(self) -> float:
+    def activations_per_pixel(self, size: int) -> float:
         return 30 * self.width
 
     @nn.nowrap

@@ -62,7 +62,8 @@ def plan_memory(config: ConfigDict, model: SegmentationModel, devices: int) -> P
     weights = 4 * sum(array.size for array in jax.tree.leaves(shapes))
     # Weights, two moments and summed gradients; beside them, whole weights and gradients in use.
     state = 4 * weights / (devices if compute.sharding == "fsdp" else 1) + 2 * weights
-    image = 4 * config.data.size**2 * (model.activations_per_pixel() + 20 * model.outputs)
+    size = config.data.size
+    image = 4 * size**2 * (model.activations_per_pixel(size) + 20 * model.outputs)
     if model.dtype == jnp.bfloat16:
         image *= _BFLOAT16_SHARE
 

@@ -58,3 +58,10 @@ def test_eight_devices_exchange_weights_and_gradients_but_no_activations(model, 
 def test_the_papers_config_is_estimated_to_fit_a_10_gb_card_in_float32():
     report = benchmark("step_memory.py", "kvasir", "--config.compute.memory_gib=10")
     assert float(re.search(r"total ([\d.]+) GiB", report)[1]) * 2**30 < GPU_SHARE * 10e9
+
+
+def test_the_plan_follows_deformable_attention_as_it_outgrows_the_pixels():
+    changes = ("data.size=1024", "train.batch_size=1", "compute.memory_gib=400")
+    report = benchmark("step_memory.py", "kvasir:mt_unet", *(f"--config.{c}" for c in changes))
+    planned, compiled = map(float, re.findall(r"(?:planned|total) ([\d.]+) GiB", report))
+    assert planned == pytest.approx(compiled, rel=0.1)
