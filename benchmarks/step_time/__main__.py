@@ -24,7 +24,7 @@ PAPER_INPUTS = {
     "cpu": {"hst_mrf": (256, 1), "mt_unet": (512, 1)},
     "gpu": {"hst_mrf": (512, 2), "mt_unet": (512, 8)},
 }
-SCALED = ("hst_mrf", "mt_unet", "best")
+SCALED = ("hst_mrf", "mt_unet", "best")  # best has no deformable attention
 TURN_SECONDS = 0.5
 
 
@@ -83,7 +83,7 @@ def against_twin(job: Job, args: argparse.Namespace, machine: Ask) -> Figures:
 
 def at_size(job: Job, pixels: int) -> Figures:
     with worker.start("jax", sys.executable, job | {"pixels": pixels, "batch": 1}) as ask:
-        seconds, _ = take_turns({"jax": ask}, "train", 2)["jax"]
+        seconds = take_turns({"jax": ask}, "train", 2)["jax"][0] if ask("fits") else None
         return {"pixels": pixels, "s": seconds} | ask("describe")
 
 

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 
 import hst_jax
 from benchmarks.step_time.worker import (
@@ -69,6 +70,12 @@ def prepare_model(job: Job) -> Requests:
         nonlocal state
         state, _ = jax.block_until_ready(step()(state, batch))
 
+    def fits() -> bool:
+        """A CPU's kernels need scratch space that XLA does not count."""
+        memory = jax.devices()[0].memory_stats()
+        room = 0.9 * memory["bytes_limit"] if memory else psutil.virtual_memory().total / 2
+        return step().memory_analysis().temp_size_in_bytes < room
+
     def describe() -> Figures:
         memory = jax.devices()[0].memory_stats()
         return {
@@ -80,6 +87,7 @@ def prepare_model(job: Job) -> Requests:
     return {
         "train": timed(train),
         "infer": timed(lambda: forward(state.variables, batch["image"]).block_until_ready()),
+        "fits": fits,
         "describe": describe,
     }
 

@@ -43,8 +43,8 @@ def _scaling_row(row: Figures) -> dict[str, str]:
     return {
         "Model": row["model"],
         "Size, px": str(row["pixels"]),
-        "Step, s": f"{row['s']:.3g}",
-        "s a megapixel": f"{row['s'] / megapixels:.3g}",
+        "Step, s": f"{row['s']:.3g}" if row["s"] else "does not fit",
+        "s a megapixel": f"{row['s'] / megapixels:.3g}" if row["s"] else "",
         "Working memory, GiB": f"{row['working_bytes'] / GIB:.2f}",
         "GiB a megapixel": f"{row['working_bytes'] / GIB / megapixels:.1f}",
     }
