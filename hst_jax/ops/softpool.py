@@ -21,4 +21,4 @@ def softpool_patches(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h
     values = jnp.unstack(patches.astype(jnp.float32))
     largest = jax.lax.stop_gradient(functools.reduce(jnp.maximum, values))
     weights = [jnp.exp(value - largest) for value in values]
-    return (sum(map(jnp.multiply, weights, values)) / sum(weights)).astype(x.dtype)
+    return jnp.divide(sum(map(jnp.multiply, weights, values)), sum(weights)).astype(x.dtype)
