@@ -7,6 +7,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
+from hst_jax.config.defaults import default_values
 from hst_jax.errors import UserError
 from hst_jax.files import is_remote, replace_file
 
@@ -57,6 +58,8 @@ class Run:
         if config.pop("format_version") > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer hst-jax. Upgrade to open it.")
         del config["versions"]
+        # A run that is older than a key behaved as its default does.
+        config["train"] = json.loads(json.dumps(default_values()["train"])) | config["train"]
         return config
 
     def update_data_root(self, root: str) -> None:

@@ -10,6 +10,7 @@ from hst_jax.config.loading import shipped_configs
 from hst_jax.config.presets import MODELS
 from hst_jax.config.sizes import SIZES, pod_changes
 from hst_jax.models.registry import build_model
+from hst_jax.runs import Run
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -44,6 +45,17 @@ def test_chests_stay_upright_and_grey(name):
     augment = hst_jax.get_config(f"{name}:unet,cpu").augment
     assert not any([augment.flip_vertical, augment.quarter_turns, augment.hue, augment.saturation])
     assert augment.rotation <= 15
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_runs_own_config_comes_back_whole_and_takes_typed_keys(model, tmp_path):
+    typed = ["--config.data.classes=(0,0,0),(255,0,0)", "--config.train.level_rates=0,0.5"]
+    config = hst_jax.get_config(f"kvasir:{model},cpu", typed)
+    Run(tmp_path).create(config.to_dict(), {}, {})
+    config.seed = 3
+    stored = hst_jax.get_config(str(tmp_path / "config.json"), ["--config.seed=3"])
+    assert stored.is_locked
+    assert stored.to_dict() == config.to_dict()
 
 
 def test_configs_are_locked():
@@ -111,6 +123,9 @@ def test_pod_scales_for_a_typed_batch_too():
         ("--config=demo --config.model.heads=3,3,3", "3 does not divide"),
         ("--config=demo --config.train.batch_size=5", "Sizes that do: 4, 6, 8"),
         ("--config=demo --config.model.norm=batch --config.compute.micro_batches=2", "accumulate"),
+        ("--config=demo --config.train.level_rates=0,slow", "must be a list of numbers"),
+        ("--config=demo --config.train.beta2=1", "must be below 1"),
+        ("--config=nowhere/config.json", "has no config.json"),
         ("--config=demo --steps=3", "--config.KEY=VALUE"),
         ("--config=demo --hosts=2", "--coordinator"),
     ],

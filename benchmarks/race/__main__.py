@@ -19,7 +19,6 @@ from etils import epath
 
 import hst_jax
 from benchmarks.race.table import Record, render
-from hst_jax.config.presets import SWIN_TINY
 from hst_jax.evaluation import folders
 from hst_jax.runs import Run
 
@@ -80,7 +79,7 @@ def main() -> None:
     add("--unseen", help="another labelled folder to score both on")
     add("--seeds", type=int, nargs="+", default=[0, 1, 2])
     add("--peer-size", type=int, default=192)
-    add("--peer-rate", type=float, default=1e-3)
+    add("--peer-rate", type=float, default=7e-4)
     add("--torch-python", default=sys.executable, help="of an environment with the peer")
     add("--out", type=Path, default=Path("runs/race"))
     args, overrides = parser.parse_known_args()
@@ -101,8 +100,9 @@ def main() -> None:
     if not resuming and any(args.out.iterdir()):
         parser.error(f"{args.out} holds another race, or other files. Give another --out.")
     rules_file.write_text(rules_text)
-    for weights in (SWIN_TINY, PEER_WEIGHTS):  # before any clock starts
-        huggingface_hub.hf_hub_download(weights, "model.safetensors")
+    for weights in (rules["config"]["model"]["pretrained"], PEER_WEIGHTS):
+        if not Path(weights).expanduser().exists():  # downloaded before any clock starts
+            huggingface_hub.hf_hub_download(weights, "model.safetensors")
 
     ours, peer = [], []
     for seed in args.seeds:

@@ -1,7 +1,7 @@
 """Train segmentation_models.pytorch's U-Net for a given time, and score it.
 
-From the config it takes the split, order, augmentation, batch, rate, warm-up and number of
-validations. Its schedule follows the clock, so it uses all of its time on any hardware.
+From the config it takes the split, order, augmentation, batch, optimiser and number of validations.
+Its schedule follows the clock, so it uses all of its time on any hardware.
 """
 
 import argparse
@@ -71,7 +71,10 @@ def fit(
     train = config.train
     model = smp.Unet("tu-resnet18.a1_in1k", encoder_weights=True)
     model.to(DEVICE, memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=train.weight_decay, fused=True)
+    betas = (train.beta1, train.beta2)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), betas=betas, weight_decay=train.weight_decay, fused=True
+    )
     dice_loss = smp.losses.DiceLoss("binary")
     batches = training_batches(
         sources["train"],
@@ -84,8 +87,9 @@ def fit(
     started, validations, best_dice = time.time(), 0, -1.0
     for step, batch in enumerate(batches, 1):
         done = min((time.time() - started) / max(deadline - started, 1e-3), 1)
-        decayed = (1 + math.cos(math.pi * (done - train.warmup) / (1 - train.warmup))) / 2
-        share = done / train.warmup if done < train.warmup else decayed
+        passed = (done - train.warmup) / (1 - train.warmup)
+        decayed = {"cosine": (1 + math.cos(math.pi * passed)) / 2, "linear": 1 - passed}
+        share = done / train.warmup if done < train.warmup else decayed[train.schedule]
         optimizer.param_groups[0]["lr"] = train.learning_rate * share
 
         if (batch["mask"] == IGNORE).any():

@@ -117,8 +117,9 @@ class MultiTransformerUNet(nn.Module):
         # Projecting the coarser map before it is upsampled is the same, for a quarter of the work.
         self.coarser = nn.ModuleList(nn.Linear(2 * c, c, bias=False) for c in widths[:-1])
         self.final_norm = nn.LayerNorm(widths[0])
-        self.final_expanding = Expanding(widths[0], spec["final_width"], 4)
-        self.head = nn.Linear(spec["final_width"], 1)
+        final_width = spec["final_width"]
+        self.final_expanding = Expanding(widths[0], final_width, 4) if final_width else None
+        self.head = nn.Linear(final_width or widths[0], 1)
 
     def forward(self, images: Float[Tensor, "b 3 h w"]) -> list[Float[Tensor, "b 1 h w"]]:
         x = self.embedding_norm(self.embedding(self.normalise(images)).permute(0, 2, 3, 1))
@@ -137,4 +138,8 @@ class MultiTransformerUNet(nn.Module):
             coarser = F.interpolate(coarser, scale_factor=2, mode="bilinear").permute(0, 2, 3, 1)
             x = self.fusions[i](torch.cat(parts, -1)) + coarser[:, :length, :length]
             x = self.decoder[i].swin([self.decoder[i].deformable(x)])[0]
-        return [self.head(self.final_expanding(self.final_norm(x))).permute(0, 3, 1, 2)]
+        x = self.final_norm(x)
+        if self.final_expanding is None:
+            coarse = self.head(x).permute(0, 3, 1, 2)
+            return [F.interpolate(coarse, scale_factor=4, mode="bilinear")]
+        return [self.head(self.final_expanding(x)).permute(0, 3, 1, 2)]

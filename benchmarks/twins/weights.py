@@ -109,6 +109,6 @@ def _mt_unet(params: Tree) -> Named:
         yield from _each(f"expandings.{i}", params[f"expanding{i}"])
         yield from _layer(f"fusions.{i}", params[f"concat{i}"]["fusion"])
         yield from _layer(f"coarser.{i}", params[f"concat{i}"]["coarser"])
-    yield from _each("final_expanding", params["final_expanding"])
+    yield from _each("final_expanding", params.get("final_expanding", {}))
     yield from _layer("final_norm", params["final_norm"])
     yield from _layer("head", params["head"])

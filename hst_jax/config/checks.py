@@ -15,6 +15,7 @@ _CHOICES = {
     "compute.remat": ("auto", "on", "off"),
     "model.norm": ("group", "batch"),
     "train.loss": ("structure", "dice_ce"),
+    "train.schedule": ("cosine", "linear"),
 }
 _POSITIVE = (
     "checkpoint.every_steps",
@@ -33,6 +34,8 @@ _BELOW = {
     "augment.shift": 1,
     "model.dropout": 1,
     "seed": 2**32,
+    "train.beta1": 1,
+    "train.beta2": 1,
     "train.warmup": 1,
 }
 
@@ -65,6 +68,9 @@ def _problems_with(key: str, value: Any) -> Iterator[str]:
     elif key.startswith("model.") and isinstance(value, tuple):
         if not all(isinstance(item, int) and item >= 0 for item in value):
             yield "must be a list of whole numbers"
+    elif key == "train.level_rates":
+        if not all(isinstance(item, int | float) and 0 <= item < math.inf for item in value):
+            yield "must be a list of numbers, each 0 or more"
     elif isinstance(value, int | float):
         if key in _POSITIVE and not 0 < value < math.inf:
             yield "must be above 0"

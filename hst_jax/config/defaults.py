@@ -1,4 +1,7 @@
-"""Every key of a config but the model's, with its default."""
+"""Every key of a config but the model's, with its default.
+
+A key that is added defaults to how runs behaved without it: stored runs are read that way.
+"""
 
 import dataclasses
 from typing import Any
@@ -32,8 +35,12 @@ def default_values() -> dict[str, Any]:
             "batch_size": 16,
             "learning_rate": 1e-4,
             "pretrained_rate": 1.0,  # share of the learning rate that pretrained layers get
+            "level_rates": (),  # further shares for the pretrained encoder's levels; 0 freezes one
+            "beta1": 0.9,
+            "beta2": 0.999,
             "weight_decay": 1e-2,
             "warmup": 0.05,  # share of the run
+            "schedule": "cosine",  # of the decay after the warm-up
             "clip_norm": 1.0,
             "loss": "structure",
             "validations": 50,  # evenly spaced, the last at the last step

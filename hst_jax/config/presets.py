@@ -5,6 +5,7 @@ from typing import Any
 Changes = dict[str, Any]
 
 SWIN_TINY = "microsoft/swin-tiny-patch4-window7-224"
+SWIN_TINY_22K = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
 
 _HST_MRF = {
     "name": "hst_mrf",
@@ -52,6 +53,15 @@ _MT_UNET = {
 _NOT_DEFORMABLE = {"deformable_encoder": (), "deformable_decoder": ()}
 _FINE_TUNING = {"train.learning_rate": 5e-4, "train.pretrained_rate": 0.2}
 _SECOND_PAPER = _FINE_TUNING | {"train.epochs": 300, "train.loss": "dice_ce"}
+# What won on Kvasir's validation images, in runs of minutes (docs/results.md).
+TUNED: Changes = {
+    "model.pretrained": SWIN_TINY_22K,
+    "train.pretrained_rate": 0.5,
+    "train.level_rates": (0.22, 0.36, 0.6),
+    "train.beta1": 0.8,
+    "train.beta2": 0.95,
+    "train.schedule": "linear",
+}
 
 MODELS: dict[str, Changes] = {
     "hst_mrf": {"model": _HST_MRF},
@@ -65,9 +75,10 @@ MODELS: dict[str, Changes] = {
     "best": {
         "model": _MT_UNET
         | _NOT_DEFORMABLE
-        | {"depths": (2, 2, 6, 2), "decoder_depths": (0, 0, 0), "final_width": 16},
+        | {"depths": (2, 2, 6, 0), "decoder_depths": (0, 0, 0), "final_width": 0},
     }
-    | _FINE_TUNING,
+    | _FINE_TUNING
+    | TUNED,
 }
 
 _HST_MRF_ABLATIONS: dict[str, Changes] = {

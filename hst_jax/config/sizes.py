@@ -51,7 +51,7 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "hst_mrf_imagenet": _TINY_HST_MRF,
         "mt_unet": _TINY_MT_UNET,
         "swin_unet": _TINY_MT_UNET,
-        "best": _TINY_MT_UNET,
+        "best": _TINY_MT_UNET | {"model.final_width": 0},
         "unet": {"model.width": 4, "model.levels": 3},
     },
     "cpu": {
@@ -66,7 +66,12 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "hst_mrf_imagenet": {"data.size": 112, "train.steps": 500},
         "mt_unet": _CPU_MT_UNET,
         "swin_unet": _CPU_MT_UNET,
-        "best": {"data.size": 224, "train.steps": 600},
+        "best": {
+            "data.size": 224,
+            "train.steps": 1100,
+            "train.batch_size": 4,
+            "train.level_rates": (0, 0, 0.6),
+        },
         "unet": {
             "model.width": 12,
             "data.size": 96,

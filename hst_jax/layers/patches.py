@@ -3,9 +3,9 @@
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Key
 
-from hst_jax.layers.basic import CONV_INIT, layer_norm, linear
+from hst_jax.layers.basic import CONV_INIT, SWIN_INIT, layer_norm, linear
 from hst_jax.ops.grids import fold_patches, unfold_patches
 
 
@@ -33,7 +33,10 @@ class PatchMerging(nn.Module):
 
 
 class PatchExpanding(nn.Module):
-    """`factor` times the resolution."""
+    """`factor` times the resolution. It starts as a projection with nearest-neighbour upsampling.
+
+    From independent weights, a short run is spent on making a patch's pixels agree.
+    """
 
     width: int
     factor: int = 2
@@ -41,5 +44,12 @@ class PatchExpanding(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h*factor w*factor width"]:
-        x = linear(self.factor**2 * self.width, self.dtype, "expansion", use_bias=False)(x)
-        return layer_norm(self.dtype, "norm")(unfold_patches(x, self.factor))
+        pixels = self.factor**2
+
+        def repeated(key: Key[Array, ""], shape: tuple[int, int]) -> Float[Array, "c spread"]:
+            return jnp.tile(SWIN_INIT(key, (shape[0], self.width)), pixels)
+
+        expand = linear(
+            pixels * self.width, self.dtype, "expansion", use_bias=False, kernel_init=repeated
+        )
+        return layer_norm(self.dtype, "norm")(unfold_patches(expand(x), self.factor))

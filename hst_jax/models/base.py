@@ -28,6 +28,7 @@ class SwinSlot(NamedTuple):
     stage: int = 0  # for a merging, the stage that it leads into
     depth: int = 0
     branches: int = 1
+    in_encoder: bool = True
 
 
 class SegmentationModel(nn.Module):

@@ -53,19 +53,22 @@ class MultiTransformerUNet(SegmentationModel):
     offset_strides: tuple[int, ...] = (8, 4, 2, 1)
     bias_table_size: int = 31
     skips: str = "neighbours"
-    final_width: int = 96  # at full resolution
+    final_width: int = 96  # at full resolution; 0: upsample the logits instead
 
     @nn.compact
     def __call__(
         self, images: Float[Array, "b h w 3"], keys: Key[Array, " b"] | None = None
     ) -> Logits:
         _, height, width, _ = images.shape
-        x = self.decode(self.encode(self.normalise(images)))
-        x = rematerialised(PatchExpanding, self.remat)(
-            self.final_width, 4, self.dtype, name="final_expanding"
-        )(layer_norm(self.dtype, "final_norm")(x))
-        logits = linear(self.outputs, self.dtype, "head")(x)
-        return Logits(logits[:, :height, :width].astype(jnp.float32))
+        x = layer_norm(self.dtype, "final_norm")(self.decode(self.encode(self.normalise(images))))
+        if self.final_width:
+            x = rematerialised(PatchExpanding, self.remat)(
+                self.final_width, 4, self.dtype, name="final_expanding"
+            )(x)
+        logits = linear(self.outputs, self.dtype, "head")(x).astype(jnp.float32)
+        if not self.final_width:
+            logits = upsample(logits, 4)
+        return Logits(logits[:, :height, :width])
 
     @nn.nowrap
     def encode(self, images: Float[Array, "b h w 3"]) -> Scales:
@@ -130,7 +133,7 @@ class MultiTransformerUNet(SegmentationModel):
                 yield SwinSlot((f"merging{level}",), "merging", level)
             yield SwinSlot((f"encoder{level}",), "blocks", level, depth)
         for level, depth in enumerate(self.decoder_depths):
-            yield SwinSlot((f"decoder{level}",), "blocks", level, depth)
+            yield SwinSlot((f"decoder{level}",), "blocks", level, depth, in_encoder=False)
 
     @nn.nowrap
     def activations_per_pixel(self, size: int) -> float:
@@ -147,8 +150,10 @@ class MultiTransformerUNet(SegmentationModel):
         levels = len(self.depths)
         if self.skips not in ("neighbours", "same", "none"):
             yield "model.skips must be neighbours, same or none."
-        if self.final_width < 2 or self.bias_table_size < 2:
-            yield "model.final_width and model.bias_table_size must be at least 2."
+        if self.final_width == 1:
+            yield "model.final_width must be 0, or at least 2."
+        if self.bias_table_size < 2:
+            yield "model.bias_table_size must be at least 2."
         if len(self.decoder_depths) != levels - 1:
             yield f"model.decoder_depths needs {levels - 1} numbers, one fewer than model.depths."
         for key in ("heads", "offset_groups", "offset_kernels", "offset_strides"):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,10 +49,9 @@ class _Link(NamedTuple):
     scale: float = 1.0
 
 
-def is_pretrained(model: SegmentationModel) -> Callable[[Sequence[object]], bool]:
-    """Which parameters start from Swin. This needs no file, so a resumed run needs no download."""
-    prefixes = [slot.path for slot in model.swin_slots()]
-    return lambda path: any(path[: len(prefix)] == prefix for prefix in prefixes)
+def slot_of(path: ParamPath, slots: Iterable[SwinSlot]) -> SwinSlot | None:
+    """Where in Swin a parameter starts. This needs no file, so a resumed run needs no download."""
+    return next((slot for slot in slots if path[: len(slot.path)] == slot.path), None)
 
 
 def load_pretrained(model: SegmentationModel, params: PyTree, source: str) -> Pretrained:

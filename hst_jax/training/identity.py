@@ -69,7 +69,8 @@ def check_same_run(run: Run, config: ConfigDict, dataset: Dataset) -> None:
         listed = "".join(f"\n  {difference}" for difference in sorted(differences))
         raise UserError(
             f"{run.path} holds another run:{listed}\n"
-            "Give another --workdir, or the same settings and data to resume."
+            "Give another --workdir, or the same settings and data to resume. "
+            f"--config={run.path / 'config.json'} has its settings."
         )
 
 

@@ -15,7 +15,7 @@ from hst_jax import sharding
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.registry import initial_variables
 from hst_jax.training.losses import supervised_loss
-from hst_jax.training.optimizer import make_optimizer
+from hst_jax.training.optimizer import hold_frozen, make_optimizer
 from hst_jax.training.state import TrainState, new_state
 
 Batch = dict[str, Array]  # "image" (b, s, s, 3) and "mask" (b, s, s)
@@ -132,7 +132,7 @@ class Trainer:
             # Under FSDP this gathers the weights; without it XLA may move activations instead.
             params = jax.lax.with_sharding_constraint(params, sharding.replicated(self.mesh))
             logits, changed = self.model.apply(
-                {**state.variables, "params": params},
+                {**state.variables, "params": hold_frozen(self.config, self.model, params)},
                 batch["image"],
                 batch["key"],
                 mutable="batch_stats",

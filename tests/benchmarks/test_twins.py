@@ -15,17 +15,21 @@ pytestmark = pytest.mark.full
 CASES = {
     "hst_mrf": (48, {"width": 6, "window": 5, "attention_width": 16, "dropout": 0.0}),
     "mt_unet": (72, {"width": 12, "window": 4, "final_width": 6, "bias_table_size": 9}),
+    "mt_unet, upsampled logits": (
+        40,
+        {"width": 12, "depths": (1, 1, 1, 0), "decoder_depths": (0, 0, 0), "final_width": 0},
+    ),
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_logits_loss_and_gradients_match(name):
+@pytest.mark.parametrize("case", CASES)
+def test_logits_loss_and_gradients_match(case):
     import torch
 
     from benchmarks.step_time.torch_side import TWINS
     from benchmarks.twins.weights import state_dict
 
-    size, changes = CASES[name]
+    name, (size, changes) = case.partition(",")[0], CASES[case]
     config = hst_jax.get_config(f"kvasir:{name}")
     spec = config.model.to_dict() | changes
     images = np.random.default_rng(0).random((2, size, size, 3), np.float32)

@@ -6,7 +6,7 @@ import pytest
 
 from hst_jax.layers.convs import Convs
 from hst_jax.layers.deformable import DeformableAttention
-from hst_jax.layers.patches import PatchMerging
+from hst_jax.layers.patches import PatchExpanding, PatchMerging
 from hst_jax.layers.swin import WindowAttention
 from hst_jax.models.hst_mrf import HSTMRF, AdaptivePatchEmbedding, ChannelAttention
 from hst_jax.models.mt_unet import MultiTransformerUNet
@@ -113,3 +113,11 @@ def test_whole_multi_transformer_unet():
         random_params(model, images),
         tolerance=1e-3,
     )
+
+
+@pytest.mark.parametrize("factor", [2, 4])
+def test_patch_expanding_starts_as_nearest_neighbour_upsampling(factor):
+    spread, _ = PatchExpanding(5, factor).init_with_output(jax.random.key(0), noise(1, 3, 2, 8))
+    corners = np.asarray(spread)[:, ::factor, ::factor]
+    np.testing.assert_allclose(spread, corners.repeat(factor, 1).repeat(factor, 2), atol=1e-5)
+    assert len(np.unique(corners)) == corners.size

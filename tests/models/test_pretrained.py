@@ -12,7 +12,7 @@ import hst_jax
 from hst_jax.config.presets import SWIN_TINY
 from hst_jax.errors import UserError
 from hst_jax.models.mt_unet import MultiTransformerUNet
-from hst_jax.models.pretrained import is_pretrained, load_pretrained
+from hst_jax.models.pretrained import load_pretrained, slot_of
 from hst_jax.models.registry import build_model, initial_variables
 from tests.models.checking import noise, random_params
 from tests.models.reference import normalise
@@ -50,7 +50,7 @@ def load_small(tensors, folder):
 def test_a_local_file_fills_exactly_the_swin_layers(tensors, tmp_path):
     loaded = load_small(tensors, tmp_path)
     paths = traverse_util.flatten_dict(shapes_of(SMALL))
-    assert set(loaded.arrays) == set(filter(is_pretrained(SMALL), paths))
+    assert set(loaded.arrays) == {path for path in paths if slot_of(path, SMALL.swin_slots())}
     assert (loaded.used, loaded.unused_blocks) == (17, ["layers.0.blocks.1"])
     key = loaded.arrays["encoder0", "block_0", "attention", "key_0", "kernel"]
     np.testing.assert_array_equal(key, tensors["layers.0.blocks.0.attn.qkv.weight"][4:8].T)

@@ -2,11 +2,12 @@ import jax
 import numpy as np
 import optax
 import pytest
+from ml_collections import ConfigDict
 from scipy.special import expit, softmax
 
 from hst_jax.models.base import Logits
 from hst_jax.training.losses import supervised_loss
-from hst_jax.training.optimizer import clip_to_norm, warmup_cosine
+from hst_jax.training.optimizer import clip_to_norm, rate_schedule
 from tests.models.checking import assert_matches, noise
 
 
@@ -88,6 +89,11 @@ def test_extreme_logits_and_wholly_ignored_images_stay_finite(name):
 
 
 def test_the_rate_warms_up_linearly_then_follows_a_cosine():
+    def warmup_cosine(peak, steps, warmup):
+        train = ConfigDict({"learning_rate": peak, "steps": steps, "warmup": warmup})
+        train.schedule = "cosine"
+        return rate_schedule(train)
+
     rates = np.asarray(warmup_cosine(2.0, 100, 0.04)(np.arange(100)))
     np.testing.assert_allclose(rates[:5], [0.4, 0.8, 1.2, 1.6, 2.0], rtol=1e-6)
     np.testing.assert_allclose(rates[4:], 1 + np.cos(np.pi * np.arange(96) / 96), atol=1e-6)

@@ -170,6 +170,22 @@ def test_another_run_is_refused_with_the_difference(unbroken, copy, changes, dif
     assert results(copy) == results(unbroken)
 
 
+@pytest.mark.parametrize("by_its_own_config", [False, True])
+def test_a_run_from_before_a_key_was_added_resumes(unbroken, copy, by_its_own_config):
+    stored = json.loads((copy / "config.json").read_text())
+    for key in ("level_rates", "beta1", "beta2", "schedule"):
+        del stored["train"][key]
+    (copy / "config.json").write_text(json.dumps(stored))
+    shutil.rmtree(copy / "checkpoints/6")
+    with pytest.raises(UserError, match=r"(?s)beta2 is 0\.999 there.*config\.json has its"):
+        train(copy, {"train.beta2": 0.95})
+    if by_its_own_config:
+        hst_jax.train(hst_jax.get_config(str(copy / "config.json")), copy)
+    else:
+        train(copy)
+    assert results(copy) == results(unbroken)
+
+
 def test_how_a_run_executes_may_change(unbroken, copy):
     shutil.rmtree(copy / "checkpoints/6")
     train(copy, {"compute.micro_batches": 2, "compute.remat": "on", "log.every_steps": 1})

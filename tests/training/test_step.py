@@ -7,7 +7,7 @@ import hst_jax
 from hst_jax import sharding
 from hst_jax.models.registry import build_model
 from hst_jax.training.memory import GIB, make_trainer, plan_memory
-from hst_jax.training.optimizer import make_optimizer
+from hst_jax.training.optimizer import make_optimizer, rate_shares
 from hst_jax.training.state import new_state
 from tests.models.checking import noise, random_params
 
@@ -65,6 +65,63 @@ def test_a_non_finite_step_changes_nothing_and_the_state_is_donated():
     jax.tree.map(np.testing.assert_array_equal, (after.params, after.optimizer), before)
     after, result = trainer.step(after, BATCH)
     assert (bool(result.applied), int(after.skipped)) == (True, 0)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("preset", ["best", "mt_unet"])
+def test_updates_are_pytorchs_adamw_with_a_group_for_each_rate(preset):
+    import torch
+
+    changes = ["model.pretrained=swin", "train.steps=6", "train.level_rates=0,0.25"]
+    config = hst_jax.get_config(f"demo:{preset},tiny", [f"--config.{c}" for c in changes])
+    optimizer = make_optimizer(config, build_model(config.model.to_dict(), 2))
+    slowed, betas = {"best": (0.5, (0.8, 0.95)), "mt_unet": (0.2, (0.9, 0.999))}[preset]
+    shares = {"embedding": 0, "merging1": slowed / 4, "encoder2": slowed, "decoder0": slowed}
+    shares |= {"head": 1}
+    params = {name: {"kernel": noise(2, 2)} for name in shares}
+    theirs = {name: torch.tensor(layer["kernel"]) for name, layer in params.items()}
+    groups = [{"params": [theirs[name]], "lr": 2e-3 * share} for name, share in shares.items()]
+    adamw = torch.optim.AdamW(groups, betas=betas, weight_decay=1e-2)
+    decay = torch.optim.lr_scheduler
+    schedule = (decay.PolynomialLR if preset == "best" else decay.CosineAnnealingLR)(adamw, 6)
+
+    state, random = optimizer.init(params), np.random.default_rng(0)
+    for _ in range(6):
+        gradients = jax.tree.map(lambda x: random.normal(size=x.shape).astype("f"), params)
+        updates, state = optimizer.update(gradients, state, params)
+        params = jax.tree.map(np.add, params, updates)
+        for name, tensor in theirs.items():
+            tensor.grad = torch.tensor(gradients[name]["kernel"])
+        torch.nn.utils.clip_grad_norm_(theirs.values(), 1.0)
+        adamw.step()
+        schedule.step()
+    for name, tensor in theirs.items():
+        np.testing.assert_allclose(params[name]["kernel"], tensor, atol=1e-6)
+
+
+def test_a_frozen_level_keeps_its_bits_and_costs_no_backward_pass():
+    def program(*changes):
+        trainer, state = set_up("demo:best,tiny", 1, "model.pretrained=swin", *changes)
+        return trainer.step.lower(state, BATCH), state
+
+    frozen, state = program("train.level_rates=0")
+    assert frozen.cost_analysis()["flops"] < 0.9 * program()[0].cost_analysis()["flops"]
+    before = jax.tree.map(lambda x: np.array(x + 0), state.params)
+    after = frozen.compile()(state, BATCH)[0].params
+    kept = {
+        name
+        for name in before
+        if jax.tree.all(jax.tree.map(np.array_equal, before[name], after[name]))
+    }
+    assert kept == {"embedding", "encoder0"}
+
+
+def test_random_weights_are_never_frozen():
+    config = hst_jax.get_config("demo:best,cpu", ["--config.model.pretrained="])
+    params = {"embedding": {"kernel": 0}}
+    model = build_model(config.model.to_dict(), 2)
+    assert config.train.level_rates[0] == 0
+    assert rate_shares(config, model, params) == {"embedding": {"kernel": 1}}
 
 
 def test_the_first_update_is_adamw_with_a_lower_rate_for_pretrained_layers():
