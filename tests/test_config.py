@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,11 +8,12 @@ import hst_jax
 from hst_jax.cli import main
 from hst_jax.config.checks import check_config
 from hst_jax.config.data import DataSettings
+from hst_jax.config.experiment import experiment
 from hst_jax.config.loading import shipped_configs
+from hst_jax.config.overrides import as_arguments
 from hst_jax.config.presets import MODELS
 from hst_jax.config.sizes import SIZES, pod_changes
 from hst_jax.models.registry import build_model
-from hst_jax.runs import Run
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -47,15 +50,28 @@ def test_chests_stay_upright_and_grey(name):
     assert augment.rotation <= 15
 
 
+@given(
+    st.fixed_dictionaries(
+        {
+            "data.root": st.text(),
+            "data.classes": st.lists(st.tuples(*[st.integers(0, 255)] * 3)).map(tuple),
+            "data.class_names": st.sampled_from([(), ("fond", "l'é sion")]),
+            "data.paper_split": st.booleans(),
+            "train.level_rates": st.lists(st.floats(0, 1)).map(tuple),
+            "train.learning_rate": st.floats(0, 1),
+        }
+    )
+)
+def test_the_arguments_that_a_message_advises_set_its_values(values):
+    config = hst_jax.get_config("demo", shlex.split(as_arguments(values)))
+    assert {key: config[key] for key in values} == values
+
+
 @pytest.mark.parametrize("model", MODELS)
-def test_a_runs_own_config_comes_back_whole_and_takes_typed_keys(model, tmp_path):
-    typed = ["--config.data.classes=(0,0,0),(255,0,0)", "--config.train.level_rates=0,0.5"]
-    config = hst_jax.get_config(f"kvasir:{model},cpu", typed)
-    Run(tmp_path).create(config.to_dict(), {}, {})
-    config.seed = 3
-    stored = hst_jax.get_config(str(tmp_path / "config.json"), ["--config.seed=3"])
-    assert stored.is_locked
-    assert stored.to_dict() == config.to_dict()
+@pytest.mark.parametrize("size", ["cpu", "gpu"])
+def test_a_size_keeps_the_weights_that_a_config_names(model, size):
+    config = experiment("mine", size, model, {"model.pretrained": "mine.safetensors"})
+    assert config.model.pretrained == "mine.safetensors"
 
 
 def test_configs_are_locked():
@@ -125,7 +141,6 @@ def test_pod_scales_for_a_typed_batch_too():
         ("--config=demo --config.model.norm=batch --config.compute.micro_batches=2", "accumulate"),
         ("--config=demo --config.train.level_rates=0,slow", "must be a list of numbers"),
         ("--config=demo --config.train.beta2=1", "must be below 1"),
-        ("--config=nowhere/config.json", "has no config.json"),
         ("--config=demo --steps=3", "--config.KEY=VALUE"),
         ("--config=demo --hosts=2", "--coordinator"),
     ],

@@ -42,6 +42,7 @@ def prepare_machine() -> Requests:
 def make_trainer(job: Job) -> Trainer:
     config = hst_jax.get_config(job["config"])
     config.data.size, config.train.batch_size = job["pixels"], job["batch"]
+    config.train.level_rates = ()  # every side trains every layer
     config.train.steps = 1000  # only the schedule's constants depend on it
     model = build_model(job["model"], 2, jnp.dtype(job["dtype"]))
     return Trainer(config, model, sharding.mesh_of(start_devices()[:1]))

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE[:PRESET,...]",
-        help="such as kvasir:mt_unet,cpu, configs/demo.py or RUN/config.json",
+        help="such as kvasir:mt_unet,cpu or configs/demo.py",
     )
     parser.add_argument("--workdir", help="the run's folder (default runs/<config and presets>)")
     parser.epilog = "Set any key of the config with --config.KEY=VALUE."

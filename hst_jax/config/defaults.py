@@ -1,6 +1,6 @@
 """Every key of a config but the model's, with its default.
 
-A key that is added defaults to how runs behaved without it: stored runs are read that way.
+A `train` key that is added defaults to how runs behaved without it: stored runs are read that way.
 """
 
 import dataclasses

@@ -3,35 +3,15 @@
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from etils import epath
 from ml_collections import ConfigDict
 
 from hst_jax.config.overrides import apply_overrides
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.runs import Run
 
 
 def get_config(spec: str, overrides: Sequence[str] = ()) -> ConfigDict:
-    """The locked config for "NAME[:PRESET,...]", "FILE.py[:PRESET,...]" or "RUN/config.json"."""
-    config = (_of_run(spec) if Path(spec).name == "config.json" else _of_source(spec)).lock()
-    apply_overrides(config, overrides)
-    return config
-
-
-def _of_run(path: str) -> ConfigDict:
-    return ConfigDict(_with_tuples(Run(epath.Path(path).parent).config()))
-
-
-def _with_tuples(value: Any) -> Any:
-    """JSON has lists where a config has tuples."""
-    if isinstance(value, dict):
-        return {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
-
-
-def _of_source(spec: str) -> ConfigDict:
+    """The locked config for "NAME[:PRESET,...]" or "FILE.py[:PRESET,...]"."""
     if ".py:" in spec or spec.endswith(".py"):
         stem, _, presets = spec.rpartition(".py")
         path, presets = Path(f"{stem}.py").expanduser(), presets.removeprefix(":")
@@ -47,7 +27,9 @@ def _of_source(spec: str) -> ConfigDict:
     make_config = runpy.run_path(str(path)).get("get_config")
     if make_config is None:
         raise UserError(f"{path} must define get_config(presets).")
-    return make_config(presets)
+    config = make_config(presets).lock()
+    apply_overrides(config, overrides)
+    return config
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import json
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +44,15 @@ def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
     # A preset's step count would otherwise silently win over the epochs that the user typed.
     if "train.epochs" in texts and "train.steps" not in texts:
         config.train.steps = 0
+
+
+def as_arguments(values: Mapping[str, Any]) -> str:
+    """What to type in a shell to set these keys."""
+    texts = {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in values.items()
+    }
+    return " ".join(f"{_PREFIX}{key}={shlex.quote(text)}" for key, text in texts.items())
 
 
 def data_settings(overrides: Sequence[str], **fixed: Any) -> DataSettings:

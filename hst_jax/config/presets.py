@@ -25,7 +25,7 @@ _HST_MRF = {
     "channel_attention": "soft",
 }
 _HST_MRF_IMAGENET = _HST_MRF | {
-    "pretrained": SWIN_TINY,
+    "pretrained": SWIN_TINY_22K,
     "width": 24,
     "depths": (2, 2, 6),
     "heads": (3, 6, 12),
@@ -51,11 +51,17 @@ _MT_UNET = {
     "final_width": 96,
 }
 _NOT_DEFORMABLE = {"deformable_encoder": (), "deformable_decoder": ()}
+_BEST = _MT_UNET | _NOT_DEFORMABLE
+_BEST |= {
+    "pretrained": SWIN_TINY_22K,
+    "depths": (2, 2, 6, 0),
+    "decoder_depths": (0, 0, 0),
+    "final_width": 0,
+}
 _FINE_TUNING = {"train.learning_rate": 5e-4, "train.pretrained_rate": 0.2}
 _SECOND_PAPER = _FINE_TUNING | {"train.epochs": 300, "train.loss": "dice_ce"}
 # What won on Kvasir's validation images, in runs of minutes (docs/results.md).
 TUNED: Changes = {
-    "model.pretrained": SWIN_TINY_22K,
     "train.pretrained_rate": 0.5,
     "train.level_rates": (0.22, 0.36, 0.6),
     "train.beta1": 0.8,
@@ -65,20 +71,14 @@ TUNED: Changes = {
 
 MODELS: dict[str, Changes] = {
     "hst_mrf": {"model": _HST_MRF},
-    "hst_mrf_imagenet": {"model": _HST_MRF_IMAGENET} | _FINE_TUNING,
+    "hst_mrf_imagenet": {"model": _HST_MRF_IMAGENET} | _FINE_TUNING | TUNED,
     "mt_unet": {"model": _MT_UNET} | _SECOND_PAPER,
     "swin_unet": {"model": _MT_UNET | _NOT_DEFORMABLE | {"skips": "same"}} | _SECOND_PAPER,
     "unet": {
         "model": {"name": "unet", "pretrained": "", "width": 64, "levels": 5, "norm": "group"},
         "train.learning_rate": 3e-4,
     },
-    "best": {
-        "model": _MT_UNET
-        | _NOT_DEFORMABLE
-        | {"depths": (2, 2, 6, 0), "decoder_depths": (0, 0, 0), "final_width": 0},
-    }
-    | _FINE_TUNING
-    | TUNED,
+    "best": {"model": _BEST} | _FINE_TUNING | TUNED,
 }
 
 _HST_MRF_ABLATIONS: dict[str, Changes] = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hst_jax.config.presets import Changes
+from hst_jax.config.presets import TUNED, Changes
 
 SIZES = ("tiny", "cpu", "gpu", "pod")
 # The keys that `pod` scales.
@@ -40,7 +40,10 @@ _TINY_MT_UNET = {
     "model.final_width": 8,
 }
 _CPU = {"train.batch_size": 8, "train.learning_rate": 1e-3, "train.validations": 4}
-_CPU_MT_UNET = {"data.size": 112, "train.steps": 800, "model.final_width": 16}
+# The size that Swin-T was trained at is worth more than the steps that it costs.
+_CPU_PRETRAINED = {"data.size": 224, "train.batch_size": 4, "train.level_rates": (0, 0, 0.6)}
+_TUNED_MT_UNET = TUNED | {"model.final_width": 0}
+_CPU_MT_UNET = _TUNED_MT_UNET | {"data.size": 112, "train.steps": 800}
 _GPU = {"data.size": 352, "train.batch_size": 16, "train.validations": 20}
 _DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400}
 
@@ -63,15 +66,10 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
             "train.steps": 3000,
             "train.learning_rate": 2e-3,
         },
-        "hst_mrf_imagenet": {"data.size": 112, "train.steps": 500},
+        "hst_mrf_imagenet": _CPU_PRETRAINED | {"train.steps": 300},
         "mt_unet": _CPU_MT_UNET,
         "swin_unet": _CPU_MT_UNET,
-        "best": {
-            "data.size": 224,
-            "train.steps": 1100,
-            "train.batch_size": 4,
-            "train.level_rates": (0, 0, 0.6),
-        },
+        "best": _CPU_PRETRAINED | {"train.steps": 1100},
         "unet": {
             "model.width": 12,
             "data.size": 96,
@@ -87,8 +85,8 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
             "train.learning_rate": 1e-3,
         },
         "hst_mrf_imagenet": {"data.size": 224, "train.steps": 3000},
-        "mt_unet": {"train.steps": 3000},
-        "swin_unet": {"train.steps": 3000},
+        "mt_unet": _TUNED_MT_UNET | {"train.steps": 3000},
+        "swin_unet": _TUNED_MT_UNET | {"train.steps": 3000},
         "best": {"train.steps": 4000},
         "unet": {"model.width": 32, "train.steps": 3000, "train.learning_rate": 1e-3},
     },

@@ -9,7 +9,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hst_jax.config.data import LOCATION_KEYS
-from hst_jax.config.overrides import flatten
+from hst_jax.config.overrides import as_arguments, flatten
 from hst_jax.config.sizes import POD_KEYS
 from hst_jax.console import say
 from hst_jax.data.dataset import Dataset, seen_before
@@ -52,13 +52,19 @@ def record(run: Run, config: ConfigDict, dataset: Dataset) -> None:
 
 def check_same_run(run: Run, config: ConfigDict, dataset: Dataset) -> None:
     stored, wanted = flatten(run.config()), flatten(json.loads(json.dumps(config.to_dict())))
-    differences = [
-        f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
-        for key in sorted(stored.keys() | wanted.keys(), key=lambda key: key != "model.name")
+    changed = [
+        key
+        for key in sorted(stored.keys() | wanted.keys())
         if _identifying(key, stored.get(key)) != _identifying(key, wanted.get(key))
     ]
-    if stored["model.name"] != wanted["model.name"]:
-        del differences[1:]
+    advice = "Give another --workdir, or the same settings and data to resume."
+    if "model.name" in changed:
+        changed = ["model.name"]
+    elif settable := {key: stored[key] for key in changed if key in stored and key in wanted}:
+        advice += f" Its settings are:\n  {as_arguments(settable)}"
+    differences = [
+        f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here" for key in changed
+    ]
     data = run.data()
     if data["fingerprint"] != dataset.fingerprint:
         differences.append(f"the data differs: {_data_difference(run, dataset)}")
@@ -67,11 +73,7 @@ def check_same_run(run: Run, config: ConfigDict, dataset: Dataset) -> None:
         differences.append(f"init_from holds other weights than {stored['init_from']} did")
     if differences:
         listed = "".join(f"\n  {difference}" for difference in sorted(differences))
-        raise UserError(
-            f"{run.path} holds another run:{listed}\n"
-            "Give another --workdir, or the same settings and data to resume. "
-            f"--config={run.path / 'config.json'} has its settings."
-        )
+        raise UserError(f"{run.path} holds another run:{listed}\n{advice}")
 
 
 def keep_pod_recipe(run: Run, config: ConfigDict) -> None:

@@ -1,6 +1,7 @@
 """AdamW with warm-up, decay, gradient clipping and a rate for each pretrained level."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from ml_collections import ConfigDict
 
 from hst_jax.models.base import SegmentationModel
-from hst_jax.models.pretrained import ParamPath, slot_of
+from hst_jax.models.pretrained import slot_of
 
 # From the share of the decay that has passed to the share of the peak rate.
 _DECAYS: dict[str, Callable[[Float[Array, ""]], Float[Array, ""]]] = {
@@ -35,7 +36,7 @@ def rate_shares(config: ConfigDict, model: SegmentationModel, params: PyTree) ->
     slots = list(model.swin_slots()) if config.model.pretrained else []
     by_level = dict(enumerate(config.train.level_rates))
 
-    def share(path: ParamPath, _: Array) -> float:
+    def share(path: tuple[Any, ...], _: Array) -> float:
         slot = slot_of(path, slots)
         if slot is None:
             return 1.0

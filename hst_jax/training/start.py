@@ -1,10 +1,15 @@
 """A new run's first state: random, with Swin's weights, or from an earlier run."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 import numpy as np
 from flax import traverse_util
+from ml_collections import ConfigDict
 
 from hst_jax import hosts
+from hst_jax.config.overrides import as_arguments
 from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.models.pretrained import ParamPath, load_pretrained
@@ -63,16 +68,23 @@ def _from_run(trainer: Trainer) -> Arrays:
     heads = {path for path in ours if path[1].startswith("head")}
 
     if misfits := sorted((ours.keys() | theirs.keys()) - fitting - heads):
-        differences = [
-            f"model.{key} is {stored.model[key]!r} there and {value!r} here"
-            for key, value in trainer.config.model.items()
-            if key in stored.model and not np.array_equal(stored.model[key], value)
-        ]
         raise UserError(
             f"init_from={source} holds another model: {len(misfits)} arrays do not fit, such as "
-            f"{'/'.join(misfits[0])}.\n{'; '.join(differences)}.\n"
-            "Use the model and size presets that it was trained with."
+            f"{'/'.join(misfits[0])}.\n{_how_to_match(stored.model, trainer.config.model)}"
         )
     fresh = "" if heads <= fitting else " The class count differs, so the heads start at random."
     say(f"Loaded {len(fitting)} tensors of {source}.{fresh}")
     return {path: theirs[path] for path in fitting}
+
+
+def _how_to_match(theirs: Mapping[str, Any], ours: ConfigDict) -> str:
+    if theirs["name"] != ours.name:
+        return (
+            f"It is {theirs['name']} and not {ours.name}. Use the presets that it was trained with."
+        )
+    differing = {
+        f"model.{key}": theirs[key]
+        for key, value in ours.items()
+        if key in theirs and key != "pretrained" and not np.array_equal(theirs[key], value)
+    }
+    return f"For the model that it was trained with, add:\n  {as_arguments(differing)}"

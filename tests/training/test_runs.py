@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import resource
+import shlex
 import shutil
 import signal
 
@@ -23,7 +24,7 @@ from hst_jax.training import journal, lock, progress, run
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.progress import Progress
 from hst_jax.weights import load_weights
-from tests.training.running import losses, results, train, write_data
+from tests.training.running import SPEC, losses, overrides, results, train, write_data
 
 
 @pytest.fixture(scope="module")
@@ -170,19 +171,17 @@ def test_another_run_is_refused_with_the_difference(unbroken, copy, changes, dif
     assert results(copy) == results(unbroken)
 
 
-@pytest.mark.parametrize("by_its_own_config", [False, True])
-def test_a_run_from_before_a_key_was_added_resumes(unbroken, copy, by_its_own_config):
+def test_a_run_that_is_older_than_a_key_or_a_preset_resumes_as_advised(unbroken, copy):
     stored = json.loads((copy / "config.json").read_text())
     for key in ("level_rates", "beta1", "beta2", "schedule"):
         del stored["train"][key]
     (copy / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(copy / "checkpoints/6")
-    with pytest.raises(UserError, match=r"(?s)beta2 is 0\.999 there.*config\.json has its"):
-        train(copy, {"train.beta2": 0.95})
-    if by_its_own_config:
-        hst_jax.train(hst_jax.get_config(str(copy / "config.json")), copy)
-    else:
-        train(copy)
+    retuned = {"train.beta2": 0.95, "train.level_rates": "0,1", "train.steps": 9, "model.width": 8}
+    with pytest.raises(UserError, match=r"beta2 is 0\.999 there") as refusal:
+        train(copy, retuned)
+    advised = shlex.split(str(refusal.value).splitlines()[-1])
+    hst_jax.train(hst_jax.get_config(SPEC, overrides(retuned) + advised), copy)
     assert results(copy) == results(unbroken)
 
 
@@ -261,7 +260,7 @@ def test_fine_tuning_states_a_leak_and_resumes_without_its_source(copy, tmp_path
 
 
 def test_fine_tuning_another_model_names_the_difference(unbroken, tmp_path):
-    with pytest.raises(UserError, match=r"model\.width is 4 there and 8 here"):
+    with pytest.raises(UserError, match=r"add:\s+--config\.model\.width=4$"):
         train(tmp_path, {"init_from": unbroken, "model.width": 8})
 
 

@@ -99,9 +99,13 @@ def test_updates_are_pytorchs_adamw_with_a_group_for_each_rate(preset):
         np.testing.assert_allclose(params[name]["kernel"], tensor, atol=1e-6)
 
 
-def test_a_frozen_level_keeps_its_bits_and_costs_no_backward_pass():
+DIVIDED = ("compute.sharding=fsdp", "compute.micro_batches=2", "compute.remat=on")
+
+
+@pytest.mark.parametrize("compute", [(), pytest.param(DIVIDED, marks=pytest.mark.full)])
+def test_a_frozen_level_keeps_its_bits_and_costs_no_backward_pass(compute):
     def program(*changes):
-        trainer, state = set_up("demo:best,tiny", 1, "model.pretrained=swin", *changes)
+        trainer, state = set_up("demo:best,tiny", 2, "model.pretrained=swin", *compute, *changes)
         return trainer.step.lower(state, BATCH), state
 
     frozen, state = program("train.level_rates=0")
