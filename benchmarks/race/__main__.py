@@ -20,6 +20,7 @@ from etils import epath
 import hst_jax
 from benchmarks.race.table import Record, render
 from hst_jax.evaluation import folders
+from hst_jax.models import pretrained
 from hst_jax.runs import Run
 
 PEER_WEIGHTS = "timm/resnet18.a1_in1k"
@@ -100,9 +101,10 @@ def main() -> None:
     if not resuming and any(args.out.iterdir()):
         parser.error(f"{args.out} holds another race, or other files. Give another --out.")
     rules_file.write_text(rules_text)
-    for weights in (rules["config"]["model"]["pretrained"], PEER_WEIGHTS):
-        if not Path(weights).expanduser().exists():  # downloaded before any clock starts
-            huggingface_hub.hf_hub_download(weights, "model.safetensors")
+    # Downloads happen before any clock starts.
+    if our_weights := rules["config"]["model"]["pretrained"]:
+        pretrained.locate(our_weights)
+    huggingface_hub.hf_hub_download(PEER_WEIGHTS, "model.safetensors")
 
     ours, peer = [], []
     for seed in args.seeds:

@@ -89,7 +89,8 @@ def load_pretrained(model: SegmentationModel, params: PyTree, source: str) -> Pr
     return Pretrained(arrays, len(used), sorted(_blocks_in(set(tensors)) - _blocks_in(used)))
 
 
-def _read(source: str) -> dict[str, np.ndarray]:
+def locate(source: str) -> Path:
+    """The file that `model.pretrained` names, downloaded if it must be."""
     path = Path(source).expanduser()
     if path.is_dir():
         path /= _FILE_NAME
@@ -97,6 +98,11 @@ def _read(source: str) -> dict[str, np.ndarray]:
         path = _download(source)
     if not path.is_file():
         raise UserError(f"model.pretrained: there is no file {path}.")
+    return path
+
+
+def _read(source: str) -> dict[str, np.ndarray]:
+    path = locate(source)
     try:
         tensors = safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:

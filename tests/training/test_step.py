@@ -13,6 +13,7 @@ from tests.models.checking import noise, random_params
 
 IMAGES = np.random.default_rng(0).random((8, 32, 32, 3), np.float32)
 BATCH = {"image": IMAGES, "mask": (IMAGES[..., 0] > 0.6).astype(np.uint8)}
+DIVIDED = ("compute.sharding=fsdp", "compute.micro_batches=2", "compute.remat=on")
 
 
 def set_up(spec, devices, *changes):
@@ -34,8 +35,7 @@ def three_steps(trainer, state):
 def test_devices_fsdp_micro_batches_and_remat_give_one_result():
     """HST-MRF has dropout, so this also shows that each example keeps its own draws."""
     plain, _ = three_steps(*set_up("demo:tiny", 1))
-    changes = ("compute.sharding=fsdp", "compute.micro_batches=2", "compute.remat=on")
-    divided, state = three_steps(*set_up("demo:tiny", 2, *changes))
+    divided, state = three_steps(*set_up("demo:tiny", 2, *DIVIDED))
     np.testing.assert_allclose(divided, plain, rtol=1e-3)
     assert plain[2, 0] < plain[0, 0]
     for tree in (state.params, state.optimizer):
@@ -97,9 +97,6 @@ def test_updates_are_pytorchs_adamw_with_a_group_for_each_rate(preset):
         schedule.step()
     for name, tensor in theirs.items():
         np.testing.assert_allclose(params[name]["kernel"], tensor, atol=1e-6)
-
-
-DIVIDED = ("compute.sharding=fsdp", "compute.micro_batches=2", "compute.remat=on")
 
 
 @pytest.mark.parametrize("compute", [(), pytest.param(DIVIDED, marks=pytest.mark.full)])
