@@ -81,6 +81,7 @@ def main() -> None:
     add("--seeds", type=int, nargs="+", default=[0, 1, 2])
     add("--peer-size", type=int, default=192)
     add("--peer-rate", type=float, default=7e-4)
+    add("--peer-minutes", type=float, help="in place of the time that we took")
     add("--torch-python", default=sys.executable, help="of an environment with the peer")
     add("--out", type=Path, default=Path("runs/race"))
     args, overrides = parser.parse_known_args()
@@ -114,8 +115,12 @@ def main() -> None:
             peer_file.unlink(missing_ok=True)  # it was given another time
             our_file.write_text(json.dumps(run_ours(args, settings, args.out / f"ours-{seed}")))
         ours.append(json.loads(our_file.read_text()))
+        seconds = ours[-1]["seconds"]
+        if args.peer_minutes:
+            seconds = 60 * args.peer_minutes
+            peer_file = args.out / f"peer-{seed}-in-{args.peer_minutes:g}-minutes.json"
         if not peer_file.exists():
-            run_peer(args, settings, ours[-1]["seconds"], peer_file)
+            run_peer(args, settings, seconds, peer_file)
         peer.append(json.loads(peer_file.read_text()))
     print(render(ours, peer))
 

@@ -36,10 +36,18 @@ def render(ours: Sequence[Record], peer: Sequence[Record]) -> str:
         rows[f"{name.capitalize()} Dice by seed"] = [*(_listed(s.mean(0), 3) for s in by_seed), ""]
         rows[f"{name.capitalize()} Dice"] = [
             *(format_interval("dice", statistics.bootstrap(m, units, _itself)[0]) for m in means),
-            f"{format_interval('dice', lead, sign='+')}, p = {lead['p']:.4f}",
+            _described(lead),
         ]
+        if len(ours) > 1:
+            our_tables, peer_tables = (np.hsplit(scores, len(ours)) for scores in by_seed)
+            (lead,) = statistics.difference_over_seeds(peer_tables, our_tables, units, _itself)
+            rows[f"{name.capitalize()} Dice, with the seeds' spread"] = ["", "", _described(lead)]
     header, *body = ([label, *cells] for label, cells in rows.items())
     return Table(header, body).render("markdown")
+
+
+def _described(lead: dict[str, float]) -> str:
+    return f"{format_interval('dice', lead, sign='+')}, p = {lead['p']:.4f}"
 
 
 def _listed(values: Sequence[float], digits: int) -> str:

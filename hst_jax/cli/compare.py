@@ -9,10 +9,17 @@ from hst_jax.cli.arguments import add_format_argument
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="EVAL_DIR", help="the first is the baseline")
     parser.add_argument("--metrics", default="", metavar="dice,hd95", help="default: all")
+    parser.add_argument(
+        "--seeds",
+        default="",
+        metavar="0,1,2",
+        help="of repeated runs; they fill each path's {seed}",
+    )
     add_format_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from hst_jax.evaluation.compare import compare
 
-    sys.stdout.write(compare(args.folders, args.metrics.replace(",", " ").split(), args.format))
+    metrics, seeds = (listed.replace(",", " ").split() for listed in (args.metrics, args.seeds))
+    sys.stdout.write(compare(args.folders, metrics, args.format, seeds))

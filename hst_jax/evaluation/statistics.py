@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from scipy import optimize, special
 
 Table = Float[np.ndarray, "images columns"]
 # A figure is a function of the columns' means. That covers means over images and pooled ratios.
@@ -11,6 +12,8 @@ Statistic = Callable[[Float[np.ndarray, "draws columns"]], Float[np.ndarray, "dr
 
 DRAWS = 10_000
 _DRAWS_AT_ONCE = 250  # keeps memory linear in the number of groups
+_NO_VARIANCE = 1e-18  # keeps rounding from making equal results differ
+_LEAST_P = 1e-10
 
 
 def resampling_units(ids: Sequence[str], groups: Sequence[str]) -> list[int]:
@@ -67,11 +70,59 @@ def paired_difference(
     return [{**each, "p": float(p)} for each, p in zip(intervals, p_values, strict=True)]
 
 
+def difference_over_seeds(
+    first: Sequence[Table], second: Sequence[Table], units: Sequence[int], statistic: Statistic
+) -> list[dict[str, float]]:
+    """Second minus first, as the mean over seeds, where both seeds and units count as drawn.
+
+    The variance is Obuchowski and Rockette's (1995), with seeds for readers. A bootstrap over a few
+    seeds would be far too narrow.
+    """
+    seeds, count = len(first), max(units) + 1
+
+    def gaps(means: Float[np.ndarray, "draws all"]) -> Float[np.ndarray, "seeds draws figures"]:
+        figures = np.stack([statistic(each) for each in np.split(means, 2 * seeds, axis=1)])
+        return figures[seeds:] - figures[:seeds]
+
+    table = np.hstack([*first, *second])
+    observed = gaps(table.mean(axis=0, keepdims=True))[:, 0]
+    resampled = _resampled_means(table, units, np.random.default_rng(0))
+    draws = np.concatenate(list(map(gaps, resampled)), axis=1)
+    # The seeds' spread holds all of the test set's chance but for the part that they share.
+    covariance = (draws.sum(axis=0).var(axis=0) - draws.var(axis=1).sum(axis=0)) / (
+        seeds**2 - seeds
+    )
+    freedoms = np.array([seeds - 1, max(count - 1, 1)])
+    of_seeds = observed.var(axis=0, ddof=1) / seeds
+    of_units = np.maximum(covariance * count / freedoms[1], _NO_VARIANCE)
+    errors = np.sqrt([of_seeds, of_units]).T
+    return [
+        _banerjee_test(mean, own, freedoms)
+        for mean, own in zip(observed.mean(axis=0).tolist(), errors, strict=True)
+    ]
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction for several tests of one question."""
     order = np.argsort(p_values)
     raised = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
     return np.minimum(np.maximum.accumulate(raised), 1)[np.argsort(order)].tolist()
+
+
+def _banerjee_test(
+    mean: float, errors: Float[np.ndarray, " sources"], freedoms: Int[np.ndarray, " sources"]
+) -> dict[str, float]:
+    """Each source of error gets its own t (Banerjee, 1961).
+
+    With three seeds, Satterthwaite's one t calls up to a tenth of chance differences real.
+    """
+
+    def margin(level: float) -> float:
+        return float(np.linalg.norm(special.stdtrit(freedoms, level / 2) * errors))
+
+    size = np.clip(abs(mean), margin(1), margin(_LEAST_P))
+    p = optimize.brentq(lambda level: margin(level) - size, _LEAST_P, 1)
+    return {"mean": mean, "low": mean - margin(0.05), "high": mean + margin(0.05), "p": p}
 
 
 def _unit_sums(table: Table, units: Sequence[int]) -> Float[np.ndarray, "units columns"]:

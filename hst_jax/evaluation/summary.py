@@ -86,10 +86,12 @@ def average_of_sets(
     }
 
 
-def describe_intervals(rows: Sequence[Row]) -> str:
+def describe_intervals(
+    rows: Sequence[Row], kind: str = "95% bootstrap intervals, resampling"
+) -> str:
     count = len(set(units_of(rows)))
     grouped = count < len(rows)
-    text = f"95% bootstrap intervals, resampling {count} {'groups' if grouped else 'images'}"
+    text = f"{kind} {count} {'groups' if grouped else 'images'}"
     if len(rows) > 1 and all(row["group"] and row["group"] == rows[0]["group"] for row in rows):
         return f"{text} of one group: they say nothing about other groups"
     return f"{text}: too few to trust them" if count < _FEW_UNITS else text

@@ -26,3 +26,12 @@ def test_the_lead_is_the_paired_mean_over_seeds_with_its_interval():
     gaps = (ours - peer).mean(0)
     assert lead == pytest.approx(gaps.mean(), abs=6e-4)
     assert (low, high) == pytest.approx(stats.ttest_1samp(gaps, 0).confidence_interval(), abs=1e-3)
+
+
+def test_the_seeds_spread_has_a_row_of_its_own():
+    peer = np.linspace(0.4, 0.8, 20)
+    leads = [0.01, 0.08, 0.03]
+    text = render([record(peer + lead) for lead in leads], [record(peer)] * 3)
+    low, high = stats.ttest_1samp(leads, 0).confidence_interval()
+    row = next(line for line in text.splitlines() if "spread" in line)
+    assert f"+0.0400 [{low:+.4f}, {high:+.4f}]" in row

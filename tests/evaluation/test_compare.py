@@ -4,6 +4,7 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from hst_jax.cli import main
 from hst_jax.evaluation.tables import Table
@@ -44,6 +45,38 @@ def test_difference_interval_and_p_by_hand(evaluation, compared, protocol):
     figures = [float(better[key]) for key in ("difference", "low", "high", "p", "p_holm")]
     assert figures == pytest.approx([0.5, 0.5, 0.5, 2 / 32, 4 / 32])
     assert (float(same["difference"]), float(same["p"])) == (0, 1)
+
+
+@pytest.mark.parametrize("protocol", ["standard", "pooled"])
+def test_seeds_fill_the_paths_and_their_spread_counts(evaluation, compared, tmp_path, protocol):
+    shifts = {"a": [10, 8, 10], "b": [2, 4, 8]}
+    for method, by_seed in shifts.items():
+        for seed, shift in enumerate(by_seed):
+            shifted = dict.fromkeys(NAMES, bar(shift, shift + 20))
+            evaluation(f"{method}-{seed}", shifted, f"--protocol={protocol}")
+    arguments = [f"{tmp_path}/{method}-{{seed}}" for method in shifts] + ["--seeds=0, 1, 2"]
+    (row,) = read_csv(compared(*arguments, "--metrics=dice", "--format=csv"))
+
+    before, after = ([1 - shift / 20 for shift in by_seed] for by_seed in shifts.values())
+    test = stats.ttest_rel(after, before)
+    expected = [sum(before) / 3, sum(after) / 3, *test.confidence_interval(), test.pvalue]
+    found = [float(row[key]) for key in ("baseline_score", "score", "low", "high", "p")]
+    assert found == pytest.approx(expected, abs=1e-5)
+    assert "over seeds and 5 images" in compared(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["a-{seed}", "b-{seed}"], "Add the seeds"),
+        (["a-{seed}", "b", "--seeds=0,1"], "b has no {seed}"),
+        (["a-{seed}", "b-{seed}", "--seeds=3"], "at least two seeds"),
+        (["a-{seed}", "b-{seed}", "--seeds=0,1,1"], "each once"),
+        (["a-{seed}", "b-{seed}", "--seeds=0,1"], "a-0 is not an evaluation"),
+    ],
+)
+def test_mistaken_seeds_are_refused(refusal, arguments, expected):
+    assert expected in refusal("compare", *arguments)
 
 
 def test_groups_known_to_one_side_are_used(evaluation, compared):

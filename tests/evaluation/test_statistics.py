@@ -69,3 +69,57 @@ def test_an_evaluation_does_not_differ_from_itself(values):
 
 def test_holm_by_hand():
     assert statistics.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+
+
+def over_seeds(gaps, units=None):
+    """From the second method's lead, by seed and image."""
+    first = np.random.default_rng(0).random(gaps.shape)[..., None]
+    units = list(units or range(gaps.shape[1]))
+    return statistics.difference_over_seeds(first, first + gaps[..., None], units, means)[0]
+
+
+def test_difference_over_seeds_matches_a_two_way_analysis_of_variance():
+    random = np.random.default_rng(3)
+    seeds, images = 4, 60
+    gaps = 0.03 + random.normal(0, 0.02, (seeds, 1)) + random.normal(0, 0.1, images)
+    gaps += random.normal(0, 0.1, gaps.shape)
+    by_seed, by_image = gaps.mean(1, keepdims=True), gaps.mean(0)
+    residual = ((gaps - by_seed - by_image + gaps.mean()) ** 2).sum() / (seeds - 1) / (images - 1)
+    seed_square, shared = images * by_seed.var(ddof=1), seeds * by_image.var(ddof=1) - residual
+
+    def margin(level):
+        of_seeds, of_images = stats.t.isf(level / 2, [seeds - 1, images - 1])
+        return np.sqrt((of_seeds**2 * seed_square + of_images**2 * shared) / gaps.size)
+
+    found = over_seeds(gaps)
+    expected = gaps.mean() - margin(0.05), gaps.mean() + margin(0.05)
+    assert (found["low"], found["high"]) == pytest.approx(expected, abs=6e-4)
+    assert margin(found["p"]) == pytest.approx(abs(gaps.mean()), rel=0.02)
+
+
+def test_one_source_of_chance_gives_its_t_test():
+    values = np.array([0.01, 0.05, -0.02, 0.04, 0.03])
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    of_seeds = over_seeds(np.tile(values[:, None], 30))
+    of_patients = over_seeds(np.tile(values.repeat(6), (3, 1)), np.arange(5).repeat(6).tolist())
+    for found in (of_seeds, of_patients):
+        assert (found["low"], found["high"]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_luck_among_seeds_is_seldom_called_real(monkeypatch):
+    monkeypatch.setattr(statistics, "DRAWS", 250)
+    random = np.random.default_rng(0)
+    over_both, over_images = [], []
+    for _ in range(300):
+        gaps = random.normal(0, 0.03, (3, 1)) + random.normal(0, 0.05, 40)
+        gaps += random.normal(0, 0.1, gaps.shape)
+        over_both.append(over_seeds(gaps)["p"] < 0.05)
+        over_images.append(stats.ttest_1samp(gaps.mean(0), 0).pvalue < 0.05)
+    assert np.mean(over_both) <= 0.05
+    assert np.mean(over_images) > 0.15
+
+
+@given(st.integers(2, 4), st.integers(1, 6), st.sampled_from([0, 1e-16]))
+def test_equal_results_over_seeds_do_not_differ(seeds, images, rounding):
+    found = over_seeds(np.full((seeds, images), rounding))
+    assert found == pytest.approx({"mean": 0, "low": 0, "high": 0, "p": 1}, abs=1e-6)
