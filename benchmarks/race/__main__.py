@@ -1,4 +1,4 @@
-"""For each seed, train our recipe, then give the peer the time that it took.
+"""For each seed, train our recipe, then give the peer the time that it took, or --peer-minutes.
 
 Both start from an empty cache, so their times include preparing data and compiling. Keys are set
 for both as --config.KEY=VALUE. A race that was stopped keeps its finished runs.
@@ -89,6 +89,10 @@ def main() -> None:
 
     if args.unseen and not Path(args.unseen).exists():
         parser.error(f"there is no {args.unseen}")
+    if len(set(args.seeds)) < len(args.seeds):
+        parser.error("give each seed once")
+    if args.peer_minutes is not None and args.peer_minutes <= 0:
+        parser.error("--peer-minutes must be above 0")
     # The peer uses one GPU, so we do too.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     ask_jax = [sys.executable, "-c", "import jax; print(jax.default_backend(), end='')"]

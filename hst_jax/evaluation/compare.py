@@ -62,9 +62,25 @@ def _read_methods(names: Sequence[str], seeds: Sequence[str]) -> list[_Method]:
             raise UserError(f"{name} has a {_SEED} to fill. Add the seeds, as in --seeds=0,1,2.")
     paths = [[name.replace(_SEED, seed) for seed in seeds] or [name] for name in names]
     read = iter(read_comparable([path for own in paths for path in own]))
-    return [
+    methods = [
         _Method(name, [next(read) for _ in own]) for name, own in zip(names, paths, strict=True)
     ]
+    for method in methods:
+        _refuse_repeats(method.runs)
+    return methods
+
+
+def _refuse_repeats(runs: Sequence[Evaluation]) -> None:
+    """One run under two seeds would hide their spread. Perfect or empty masks may tie."""
+    seen: dict[tuple[float, ...], Evaluation] = {}
+    for run in runs:
+        scores = tuple(row["dice"] for _, rows in sorted(run.sets.items()) for row in rows)
+        earlier = seen.setdefault(scores, run)
+        if earlier is not run and any(0 < score < 1 for score in scores):
+            raise UserError(
+                f"{earlier.name} and {run.name} have the same Dice on every image.\n"
+                "Train each run with a --config.seed of its own."
+            )
 
 
 def _grouping(methods: Sequence[_Method], subset: str) -> list[Row]:

@@ -49,20 +49,33 @@ def test_difference_interval_and_p_by_hand(evaluation, compared, protocol):
 
 @pytest.mark.parametrize("protocol", ["standard", "pooled"])
 def test_seeds_fill_the_paths_and_their_spread_counts(evaluation, compared, tmp_path, protocol):
-    shifts = {"a": [10, 8, 10], "b": [2, 4, 8]}
+    # Both patients are alike, so all chance is in the seeds, unless slices were resampled.
+    truths = {f"p{patient}_{size}": bar(0, size) for patient in range(2) for size in (10, 30)}
+    shifts = {"a": [9, 8, 6], "b": [1, 4, 5]}
     for method, by_seed in shifts.items():
         for seed, shift in enumerate(by_seed):
-            shifted = dict.fromkeys(NAMES, bar(shift, shift + 20))
-            evaluation(f"{method}-{seed}", shifted, f"--protocol={protocol}")
+            shifted = {name: bar(shift, shift + int(name[3:])) for name in truths}
+            flags = f"--protocol={protocol}", r"--group-pattern=(p\d)"
+            evaluation(f"{method}-{seed}", shifted, *flags, truths=truths)
     arguments = [f"{tmp_path}/{method}-{{seed}}" for method in shifts] + ["--seeds=0, 1, 2"]
     (row,) = read_csv(compared(*arguments, "--metrics=dice", "--format=csv"))
 
-    before, after = ([1 - shift / 20 for shift in by_seed] for by_seed in shifts.values())
+    loss_per_shift = {"standard": (1 / 10 + 1 / 30) / 2, "pooled": 2 / 40}[protocol]
+    before, after = ([1 - shift * loss_per_shift for shift in own] for own in shifts.values())
     test = stats.ttest_rel(after, before)
     expected = [sum(before) / 3, sum(after) / 3, *test.confidence_interval(), test.pvalue]
     found = [float(row[key]) for key in ("baseline_score", "score", "low", "high", "p")]
     assert found == pytest.approx(expected, abs=1e-5)
-    assert "over seeds and 5 images" in compared(*arguments)
+    assert "over seeds and 2 groups" in compared(*arguments)
+
+
+def test_one_run_does_not_pass_for_two_seeds(evaluation, compared, refusal, tmp_path):
+    for seed in range(2):
+        evaluation(f"half-{seed}", HALF_RIGHT)
+        evaluation(f"right-{seed}", TRUTHS)
+    half, right = (f"{tmp_path}/{method}-{{seed}}" for method in ("half", "right"))
+    assert "half-1 have the same Dice" in refusal("compare", right, half, "--seeds=0,1")
+    assert "+0.0000" in compared(right, right, "--seeds=0,1")
 
 
 @pytest.mark.parametrize(
