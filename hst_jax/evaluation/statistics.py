@@ -75,7 +75,7 @@ def difference_over_seeds(
 ) -> list[dict[str, float]]:
     """Second minus first, as the mean over seeds, where both seeds and units count as drawn.
 
-    The variance is Obuchowski and Rockette's (1995), with seeds for readers. A bootstrap over a few
+    The variance is Obuchowski and Rockette's, with seeds for readers. A bootstrap over a few
     seeds would be far too narrow.
     """
     seeds, count = len(first), max(units) + 1
@@ -112,7 +112,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def _banerjee_test(
     mean: float, errors: Float[np.ndarray, " sources"], freedoms: Int[np.ndarray, " sources"]
 ) -> dict[str, float]:
-    """Each source of error gets its own t (Banerjee, 1961).
+    """Each source of error gets its own t (Banerjee's interval).
 
     With three seeds, Satterthwaite's one t calls up to a tenth of chance differences real.
     """
