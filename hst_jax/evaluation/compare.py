@@ -101,9 +101,10 @@ def _compare_set(
         suffixes = class_suffixes(run.metrics["class_names"])
         return summary.estimator(run.sets[subset], scoring, suffixes)
 
+    before, (statistic, *_) = zip(*map(estimator, baseline.runs), strict=True)
+
     def difference_of(other: _Method) -> list[dict[str, float]]:
-        before, after = ([estimator(run)[0] for run in side.runs] for side in (baseline, other))
-        statistic = estimator(first)[1]
+        after = [estimator(run)[0] for run in other.runs]
         if len(before) > 1:
             return statistics.difference_over_seeds(before, after, units, statistic)
         return statistics.paired_difference(before[0], after[0], units, statistic)
