@@ -1,6 +1,8 @@
 """Where arrays lie and how they are computed: the mesh, shardings, precision, compilation."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +62,16 @@ def compute_dtype(precision: str = "auto") -> DTypeLike:
     return jnp.dtype(jnp.bfloat16 if native else jnp.float32)
 
 
+def inference_dtype(trained_in: DTypeLike) -> DTypeLike:
+    """bfloat16 only where the run trained in it and the device has it."""
+    return compute_dtype() if jnp.dtype(trained_in) == jnp.bfloat16 else jnp.dtype(jnp.float32)
+
+
+def products_in(dtype: DTypeLike) -> AbstractContextManager[Any]:
+    """Accelerators round float32 products to fewer bits, unless told not to."""
+    return jax.default_matmul_precision("highest" if jnp.dtype(dtype) == jnp.float32 else None)
+
+
 def enable_compilation_cache() -> None:
     """Keep compiled programs between runs, in the user's cache unless JAX has a folder already."""
     if not jax.config.values["jax_compilation_cache_dir"]:
@@ -70,6 +82,16 @@ def host_slots(batch_size: int) -> range:
     """The slots of a global batch that lie on this host."""
     share = batch_size // jax.process_count()
     return range(jax.process_index() * share, (jax.process_index() + 1) * share)
+
+
+def place_batch(mesh: Mesh, batch: PyTree) -> PyTree:
+    """This host's slots as part of a global batch, returned once they are on the devices.
+
+    A CPU step whose input is still being copied would leave the main thread's heap.
+    """
+    return jax.block_until_ready(
+        jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
+    )
 
 
 def host_rows(batch: jax.Array) -> np.ndarray:

@@ -26,6 +26,7 @@ class StoredWeights:
     window: tuple[float, ...] = ()
     step: int = 0
     validation_dice: float | None = None
+    precision: str = "float32"  # of the activations in training
 
 
 def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:

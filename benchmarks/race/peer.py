@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import segmentation_models_pytorch as smp
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, UInt, UInt8
 from ml_collections import ConfigDict
 
 import hst_jax
@@ -25,7 +25,7 @@ from hst_jax.allocator import keep_freed_memory
 from hst_jax.config.data import DataSettings
 from hst_jax.data.augment import Augmentation
 from hst_jax.data.dataset import Sample, load_labelled
-from hst_jax.data.images import to_working_size
+from hst_jax.data.images import working_levels
 from hst_jax.data.masks import IGNORE
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
@@ -33,15 +33,16 @@ from hst_jax.evaluation.overlap import mean_dice
 from hst_jax.inference.masks import labels_from_logits
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=DEVICE)
 MOST_STEPS = 10**6
 
 
 def logits_of(
-    model: torch.nn.Module, images: Float[np.ndarray, "b s s 3"]
+    model: torch.nn.Module, images: UInt[np.ndarray, "b s s channels"]
 ) -> Float[torch.Tensor, "b 1 s s"]:
     """A permuted NHWC array is channels-last already. Like us, it takes bfloat16 from Ampere on."""
-    inputs = torch.from_numpy((images - MEAN) / STD).to(DEVICE).permute(0, 3, 1, 2)
+    levels = torch.tensor(images, device=DEVICE).float()
+    inputs = ((levels / np.iinfo(images.dtype).max - MEAN) / STD).permute(0, 3, 1, 2)
     halved = DEVICE == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     with torch.autocast(DEVICE, torch.bfloat16, enabled=halved):
         return model(inputs).float()
@@ -49,7 +50,7 @@ def logits_of(
 
 @torch.no_grad()
 def predict(
-    model: torch.nn.Module, image: Float[np.ndarray, "s s 3"], shape: tuple[int, int]
+    model: torch.nn.Module, image: UInt[np.ndarray, "s s channels"], shape: tuple[int, int]
 ) -> UInt8[np.ndarray, "H W"]:
     logits = logits_of(model.eval(), image[None])[0]
     return labels_from_logits(logits.permute(1, 2, 0).cpu().numpy(), shape)
@@ -119,7 +120,7 @@ def score(model: torch.nn.Module, samples: Sequence[Sample], size: int) -> dict[
     scores = {}
     for sample in samples:
         truth = sample.mask()
-        labels = predict(model, to_working_size(sample.image(), size), truth.shape)
+        labels = predict(model, working_levels(sample.image(), size), truth.shape)
         scores[sample.id] = mean_dice(labels, truth, 2)
     return scores
 

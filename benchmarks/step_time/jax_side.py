@@ -20,6 +20,7 @@ from benchmarks.step_time.worker import (
 from hst_jax import sharding
 from hst_jax.allocator import start_devices
 from hst_jax.models.registry import build_model
+from hst_jax.ops.levels import to_unit_rgb
 from hst_jax.ops.platforms import default_forms
 from hst_jax.training.start import first_state
 from hst_jax.training.step import Trainer
@@ -65,7 +66,9 @@ def prepare_model(job: Job) -> Requests:
 
     # It compiles in the first step, as torch.compile does.
     step = functools.cache(lambda: trainer.step.lower(state, batch).compile())
-    forward = jax.jit(lambda variables, images: trainer.model.apply(variables, images).main)
+    forward = jax.jit(
+        lambda variables, images: trainer.model.apply(variables, to_unit_rgb(images)).main
+    )
 
     def train() -> None:
         nonlocal state

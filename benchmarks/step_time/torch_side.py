@@ -33,7 +33,7 @@ def prepare(job: Job) -> Requests:
     model = build(job["model"], job["pixels"]).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     batch = random_batch(job)
-    images = torch.from_numpy(batch["image"]).to(device).permute(0, 3, 1, 2)
+    images = torch.from_numpy(batch["image"]).to(device).permute(0, 3, 1, 2) / 255
     truth = torch.from_numpy(batch["mask"]).to(device)[:, None].float()
 
     def loss() -> torch.Tensor:

@@ -70,7 +70,7 @@ def random_batch(job: Job) -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
     shape = (job["batch"], job["pixels"], job["pixels"])
     return {
-        "image": random.random((*shape, 3), np.float32),
+        "image": random.integers(256, size=(*shape, 3), dtype=np.uint8),
         "mask": random.integers(2, size=shape, dtype=np.uint8),
     }
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, UInt, UInt8
 
-Image = Float[np.ndarray, "s s 3"]
+Image = UInt[np.ndarray, "s s channels"]  # grey or RGB, over the whole range of its type
 Mask = UInt8[np.ndarray, "s s"]
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -34,7 +34,7 @@ class Augmentation:
             image = self._recolour(image, rng)
         motion = self._motion(len(mask), rng)
         return (
-            cv2.warpAffine(image, motion, mask.shape, flags=cv2.INTER_LINEAR),
+            cv2.warpAffine(image, motion, mask.shape, flags=cv2.INTER_LINEAR).reshape(image.shape),
             cv2.warpAffine(mask, motion, mask.shape, flags=cv2.INTER_NEAREST),
         )
 
@@ -55,13 +55,14 @@ class Augmentation:
         return np.column_stack([linear, centre + shift - linear @ centre])
 
     def _recolour(self, image: Image, rng: np.random.Generator) -> Image:
-        """Hue, saturation, contrast and brightness as one affine map of RGB."""
+        """Hue, saturation, contrast and brightness as one affine map of the channels."""
         limits = np.array([self.brightness, self.contrast, self.saturation])
         brightness, contrast, saturation = rng.uniform(1 - limits, 1 + limits)
         angle = 2 * np.pi * rng.uniform(-self.hue, self.hue)
-        hue_turn, _ = cv2.Rodrigues(np.full(3, angle / np.sqrt(3)))  # about the grey axis
-        colour = (saturation * np.eye(3) + (1 - saturation) * _LUMA) @ hue_turn
-        grey = _LUMA @ cv2.mean(image)[:3]
-        matrix = np.column_stack([contrast * colour, np.full(3, (1 - contrast) * grey)])
-        recoloured = cv2.transform(image, brightness * matrix)
-        return np.clip(recoloured, 0, 1, out=recoloured)
+        colour, grey = np.eye(1), (means := cv2.mean(image))[0]
+        if image.shape[-1] == 3:
+            hue_turn, _ = cv2.Rodrigues(np.full(3, angle / np.sqrt(3)))  # about the grey axis
+            colour = (saturation * np.eye(3) + (1 - saturation) * _LUMA) @ hue_turn
+            grey = _LUMA @ means[:3]
+        matrix = np.column_stack([contrast * colour, np.full(len(colour), (1 - contrast) * grey)])
+        return cv2.transform(image, brightness * matrix).reshape(image.shape)  # it saturates

@@ -7,7 +7,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from jaxtyping import Float32, Shaped
+from jaxtyping import Float32, Shaped, UInt
 from PIL import Image, ImageOps
 
 from hst_jax.data import dicom
@@ -70,14 +70,14 @@ def to_working_size(image: Picture, size: int) -> Float32[np.ndarray, "size size
     return as_picture(working_levels(image, size))
 
 
-def working_levels(image: Picture, size: int) -> Shaped[np.ndarray, "size size *rgb"]:
+def working_levels(image: Picture, size: int) -> UInt[np.ndarray, "size size channels"]:
     """The resized image as integers: 8-bit RGB, or one 16-bit channel if it is grey."""
     height, width = image.shape[:2]
     # Averaging along an axis that shrinks avoids aliasing; one that grows is interpolated.
     small = cv2.resize(image, (min(width, size), min(height, size)), interpolation=cv2.INTER_AREA)
     square = cv2.resize(small, (size, size), interpolation=cv2.INTER_LINEAR).clip(0, 1)
     if np.abs(square - square[..., :1]).max() < 1e-6:
-        return np.rint(square[..., 0] * 65535).astype(np.uint16)
+        return np.rint(square[..., :1] * 65535).astype(np.uint16)
     return np.rint(square * 255).astype(np.uint8)
 
 
@@ -85,7 +85,7 @@ def as_picture(levels: Shaped[np.ndarray, "height width *rgb"]) -> Picture:
     """Unsigned integers over their type's range, or floats in [0, 1], as float32 RGB."""
     white = np.float32(np.iinfo(levels.dtype).max if levels.dtype.kind == "u" else 1)
     picture = np.divide(levels, white, dtype=np.float32, order="C")
-    return picture if picture.ndim == 3 else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
+    return picture if picture.shape[2:] == (3,) else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
 
 
 def shades(raster: Raster, window: Sequence[float], name: object) -> Shades:

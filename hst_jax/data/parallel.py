@@ -13,6 +13,11 @@ _MAX_THREADS = 8
 _PIXELS_AT_ONCE = 100_000_000
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item], pixels: int = 1
 ) -> Iterator[Result]:
@@ -20,8 +25,7 @@ def in_parallel(
 
     `pixels` is the size of the largest image: huge ones get fewer threads.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = max(1, min(cores or 1, _MAX_THREADS, _PIXELS_AT_ONCE // pixels))
+    threads = max(1, min(usable_cores(), _MAX_THREADS, _PIXELS_AT_ONCE // pixels))
     waiting: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

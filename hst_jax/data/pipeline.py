@@ -4,13 +4,16 @@ An example depends only on the seed, the step and its slot in the global batch. 
 at any step without replaying, and any number of hosts see the same batches.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import grain
 import numpy as np
 
 from hst_jax.data.augment import Augmentation
+from hst_jax.data.parallel import usable_cores
+
+_MOST_THREADS = 8  # more only contend with the training loop for the interpreter
 
 
 def training_batches(
@@ -20,9 +23,12 @@ def training_batches(
     batch_size: int,
     steps: range,
     slots: range,
-    threads: int = 4,
-) -> Generator[dict[str, np.ndarray], None, None]:
-    """This host's `slots` of the batch of each step, as {"image": ..., "mask": ...}."""
+    place: Callable[[dict[str, np.ndarray]], Any] = dict,
+) -> Generator[Any, None, None]:
+    """This host's `slots` of the batch of each step, as integers: {"image": ..., "mask": ...}.
+
+    `place` takes each batch on the loader's threads, and so can copy it to a device ahead of time.
+    """
     # Grain shuffles epoch e with seed + e, so neighbouring seeds are spread far apart.
     stream = grain.MapDataset.source(source).shuffle(seed * 2654435761 % 2**32).repeat()
 
@@ -37,10 +43,10 @@ def training_batches(
         return {"image": np.stack(images), "mask": np.stack(masks)}
 
     # Threads suffice, as OpenCV releases the GIL; worker processes would be heavy for Colab.
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
-    batches = iter(
-        grain.MapDataset.range(steps.start, steps.stop).map(batch).to_iter_dataset(options)
-    )
+    threads = min(usable_cores(), _MOST_THREADS)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+    placed = grain.MapDataset.range(steps.start, steps.stop).map(batch).map(place)
+    batches = iter(placed.to_iter_dataset(options))
     try:
         yield from batches
     finally:

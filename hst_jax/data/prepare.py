@@ -4,8 +4,8 @@ TFDS's own builders shuffle through TensorFlow once a split passes 1 GB. Here re
 straight into shards, in order, and TFDS describes and reads them.
 """
 
-import io
 import itertools
+import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ from tensorflow_datasets.core import example_serializer
 from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data.dataset import Dataset, Sample
-from hst_jax.data.images import as_picture, working_levels
+from hst_jax.data.images import working_levels
 from hst_jax.data.parallel import in_parallel
 from hst_jax.data.store import built_once, key_of, local_cache
 from hst_jax.files import is_remote
@@ -30,17 +30,25 @@ from hst_jax.files import is_remote
 _NAME = "hst_jax_pairs"
 _SPLITS = ("train", "validation")
 _RECORDS_PER_SHARD = 1000
-# The image is a .npy file, which needs no decoding, and the mask a PNG.
+_RECORD_FORMAT = 2  # a part of the cache's key
+_LAYOUT_FILE = "layout.json"
+_TYPE_OF = {2: np.uint16, 3: np.uint8}  # by bytes a pixel: grey, or RGB
+# The image is its bare pixels, since parsing a header would hold the GIL. The mask is a PNG.
 _FEATURES = tfds.features.FeaturesDict(
     {key: tfds.features.Tensor(shape=(), dtype=np.str_) for key in ("id", "image", "mask")}
 )
 
 
 class PreparedSplit:
-    """Records by their place in the split. Threads may share it."""
+    """Records by their place in the split. Threads may share it.
+
+    Images are 8-bit RGB or 16-bit grey. A set with both gives 16-bit RGB, so that batches stack.
+    """
 
     def __init__(self, folder: Path, split: str) -> None:
         self._records = tfds.builder_from_directory(folder).as_data_source(split)
+        layout = json.loads((folder / _LAYOUT_FILE).read_bytes())
+        self._size, self._mixed = layout["size"], layout["mixed"]
 
     def __len__(self) -> int:
         return len(self._records)
@@ -49,16 +57,22 @@ class PreparedSplit:
         if not 0 <= index < len(self):
             raise IndexError(index)
         record = self._records[index]
+        dtype = _TYPE_OF[len(record["image"]) // self._size**2]
+        image: np.ndarray = np.frombuffer(record["image"], dtype).reshape(
+            self._size, self._size, -1
+        )
+        if self._mixed:
+            image = image * np.full(3, 65535 // np.iinfo(image.dtype).max, np.uint16)
         return {
             "id": os.fsdecode(record["id"]),
-            "image": as_picture(np.load(io.BytesIO(record["image"]))),
+            "image": image,
             "mask": cv2.imdecode(np.frombuffer(record["mask"], np.uint8), cv2.IMREAD_UNCHANGED),
         }
 
 
 def prepare(dataset: Dataset, settings: DataSettings) -> dict[str, PreparedSplit]:
     """Write the records unless the cache has them. Test images are never prepared."""
-    key = key_of(dataset.fingerprint, settings.size)
+    key = key_of(dataset.fingerprint, settings.size, _RECORD_FORMAT)
 
     def build(folder: Path) -> None:
         # Records are read from a local disk. A bucket saves other machines from making them.
@@ -94,11 +108,17 @@ def _write(dataset: Dataset, size: int, folder: Path) -> None:
     template = tfds.core.ShardedFileTemplate(
         data_dir=epath.Path(folder), dataset_name=_NAME, filetype_suffix="array_record"
     )
+    channel_counts: set[int] = set()
     splits = [
-        _write_shards(_records(samples, split, size), len(samples), template.replace(split=split))
+        _write_shards(
+            _records(samples, split, size, channel_counts),
+            len(samples),
+            template.replace(split=split),
+        )
         for split, samples in dataset.splits.items()
         if split in _SPLITS
     ]
+    (folder / _LAYOUT_FILE).write_text(json.dumps({"size": size, "mixed": len(channel_counts) > 1}))
     identity = tfds.core.DatasetIdentity(_NAME, tfds.core.Version("1.0.0"), str(folder), __name__)
     info = tfds.core.DatasetInfo(builder=identity, features=_FEATURES, disable_shuffling=True)
     info.set_file_format("array_record")
@@ -106,16 +126,19 @@ def _write(dataset: Dataset, size: int, folder: Path) -> None:
     info.write_to_directory(folder)
 
 
-def _records(samples: list[Sample], split: str, size: int) -> Iterator[bytes]:
+def _records(
+    samples: list[Sample], split: str, size: int, channel_counts: set[int]
+) -> Iterator[bytes]:
+    """Adds to `channel_counts` as it goes."""
     serializer = example_serializer.ExampleSerializer(_FEATURES.get_serialized_info())
 
     def encode(sample: Sample) -> dict[str, bytes]:
-        image, mask = io.BytesIO(), sample.mask()
-        np.save(image, working_levels(sample.image(), size))
+        image, mask = working_levels(sample.image(), size), sample.mask()
+        channel_counts.add(image.shape[-1])
         if split == "train":  # Validation is scored at the mask's own resolution.
             mask = cv2.resize(mask, (size, size), interpolation=cv2.INTER_NEAREST_EXACT)
         png = cv2.imencode(".png", mask)[1].tobytes()
-        return {"id": os.fsencode(sample.id), "image": image.getvalue(), "mask": png}
+        return {"id": os.fsencode(sample.id), "image": image.tobytes(), "mask": png}
 
     largest = max(sample.shape[0] * sample.shape[1] for sample in samples)
     examples = track(in_parallel(encode, samples, largest), f"Preparing {split}", len(samples))
@@ -134,5 +157,5 @@ def _write_shards(records: Iterable[bytes], count: int, template: Any) -> Any:
                 writer.write(record)
         finally:
             writer.close()
-    size = sum(path.stat().length for path in paths)
+    size = sum(os.path.getsize(path) for path in paths)
     return tfds.core.SplitInfo(template.split, lengths, size, filename_template=template)

@@ -9,6 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 import PIL.Image
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from hst_jax import sharding
@@ -26,11 +27,14 @@ Image = Float[np.ndarray, "H W 3"]
 Forward = Callable[[Any, Float[Array, "b s s 3"]], Float[Array, "b s s k"]]
 
 _FLIPS = ((), (0,), (1,), (0, 1))  # the axes of an image to reverse
+# What an accelerator runs at once: enough to keep it busy, and small beside a 10 GB card.
+_PIXELS_AT_ONCE = 2**20
+_MOST_IMAGES_AT_ONCE = 16
 
 
-def forward_function(stored: StoredWeights) -> Forward:
+def forward_function(stored: StoredWeights, dtype: DTypeLike = np.float32) -> Forward:
     """From variables and images in [0, 1] to logits: what prediction runs and export writes."""
-    model = build_model(stored.model, ClassMap.from_json(stored.classes).count)
+    model = build_model(stored.model, ClassMap.from_json(stored.classes).count, dtype)
 
     def forward(variables: Any, images: Float[Array, "b s s 3"]) -> Float[Array, "b s s k"]:
         return cast(Logits, model.apply(variables, images)).main
@@ -38,22 +42,30 @@ def forward_function(stored: StoredWeights) -> Forward:
     return forward
 
 
+def images_a_device(size: int) -> int:
+    """A CPU gains nothing from a batch, and would pay for one that is only partly filled."""
+    if jax.default_backend() == "cpu":
+        return 1
+    return min(max(_PIXELS_AT_ONCE // size**2, 1), _MOST_IMAGES_AT_ONCE)
+
+
 class _Member:
     """One model, on each of this host's devices.
 
-    A device always runs one image in float32. Kernels for other batch shapes round differently,
-    which would let a mask depend on the batch size or the device count.
+    A device always runs the same number of images. Kernels for other batch shapes round
+    differently, which would let a mask depend on the batch size or the device count.
     """
 
     def __init__(self, stored: StoredWeights) -> None:
         mesh = sharding.local_mesh()
         whole, self._split = sharding.replicated(mesh), sharding.batch_sharding(mesh)
         self.size = stored.size
-        self._devices = mesh.size
+        self.batch_size = mesh.size * images_a_device(stored.size)
+        self._dtype = sharding.inference_dtype(stored.precision)
         self._variables = jax.device_put(stored.variables, whole)
         self._forward = jax.jit(
             jax.shard_map(
-                forward_function(stored),
+                forward_function(stored, self._dtype),
                 mesh=mesh,
                 in_specs=(whole.spec, self._split.spec),
                 out_specs=self._split.spec,
@@ -62,11 +74,11 @@ class _Member:
         )
 
     def logits(self, images: Float[np.ndarray, "b s s 3"]) -> Float[np.ndarray, "b s s k"]:
-        padded = np.pad(images, [(0, -len(images) % self._devices), (0, 0), (0, 0), (0, 0)])
-        with jax.default_matmul_precision("highest"):
+        padded = np.pad(images, [(0, -len(images) % self.batch_size), (0, 0), (0, 0), (0, 0)])
+        with sharding.products_in(self._dtype):
             pending = [
                 self._forward(self._variables, jax.device_put(part, self._split))
-                for part in np.split(padded, len(padded) // self._devices)
+                for part in np.split(padded, len(padded) // self.batch_size)
             ]
         logits = np.concatenate(jax.device_get(pending))[: len(images)]
         if not np.isfinite(logits).all():
@@ -108,7 +120,7 @@ class Segmenter:
         self, images: Iterable[Image], batch_size: int | None = None
     ) -> Iterator[Prediction]:
         if batch_size is None:
-            batch_size = max(8, jax.local_device_count())
+            batch_size = max(8, *(member.batch_size for member in self._members))
         if batch_size < 1:
             raise UserError(f"The batch size must be at least 1, not {batch_size}.")
         # Only working-size copies wait for the batch to fill: the images themselves may be huge.

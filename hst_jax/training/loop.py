@@ -6,9 +6,7 @@ import time
 from collections.abc import Iterator
 
 import jax
-import numpy as np
 
-from hst_jax import sharding
 from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.training.checkpoints import Checkpoints
@@ -16,7 +14,7 @@ from hst_jax.training.interrupts import Interrupts, stop_for
 from hst_jax.training.journal import Journal
 from hst_jax.training.progress import Progress
 from hst_jax.training.state import TrainState
-from hst_jax.training.step import StepResult, Trainer
+from hst_jax.training.step import Batch, StepResult, Trainer
 from hst_jax.training.validation import Validator
 
 MOST_SKIPPED = 5  # non-finite steps in a row
@@ -31,19 +29,16 @@ class Loop:
     progress: Progress
     interrupts: Interrupts
 
-    def run(self, state: TrainState, batches: Iterator[dict[str, np.ndarray]]) -> None:
+    def run(self, state: TrainState, batches: Iterator[Batch]) -> None:
         config = self.trainer.config
         last, count = config.train.steps, config.train.validations
         validated = {math.ceil(last * i / count) for i in range(1, count + 1)}
-        place = sharding.batch_sharding(self.trainer.mesh)
         pending: list[tuple[int, StepResult, jax.Array, float]] = []
 
         for step in range(int(state.step) + 1, last + 1):
             asked = time.monotonic()
             batch = next(batches)
             waited = time.monotonic() - asked
-            # A CPU step whose input is still being copied would leave the main thread's heap.
-            batch = jax.block_until_ready(jax.make_array_from_process_local_data(place, batch))
             state, result = self.trainer.step(state, batch)
             pending.append((step, result, self.interrupts.poll(), waited))
 
@@ -70,6 +65,7 @@ class Loop:
 
     def _read(self, step: int, result: StepResult, signal: jax.Array, waited: float) -> int:
         """Record a step's result. Returns the signal that had arrived by then, or 0."""
+        result, received = jax.device_get((result, signal))  # the copies overlap
         loss, gradient_norm = float(result.loss), float(result.gradient_norm)
         self.journal.add(step, loss=loss, gradient_norm=gradient_norm)
         self.journal.plot(step, **self.progress.update(step, loss, waited))
@@ -83,4 +79,4 @@ class Loop:
                     "None of them reached the weights.\nStart again in another --workdir with a "
                     "lower train.learning_rate, or with compute.precision=float32."
                 )
-        return int(signal)
+        return int(received)

@@ -51,14 +51,15 @@ class Progress:
             # The median leaves out the steps that followed a validation or a save.
             seconds = max(statistics.median(self._durations), 1e-6)
             left = seconds * (train.steps - step)
+            speed = train.batch_size / seconds
             rates = {
-                "images_per_second": train.batch_size / seconds,
+                "images_per_second": speed,
                 "data_wait_share": sum(self._waits) / max(sum(self._durations), 1e-6),
             }
             line += (
-                f"  {rates['images_per_second']:.3g} images/s"
+                f"  {speed:{'.3g' if speed < 100 else '.0f'}} images/s"
                 f"  {datetime.timedelta(seconds=round(left))} left"
-                f"  data wait {rates['data_wait_share']:.0%}"
+                f"  data wait {rates['data_wait_share']:.1%}"
             )
             if left > _DAY and not self._advised and sum(self._durations) > 5:
                 self._advised = True

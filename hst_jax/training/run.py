@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -106,6 +107,7 @@ def _fit(trainer: Trainer, run: Run, dataset: Dataset, sources: Mapping[str, Any
         config.train.batch_size,
         range(start, config.train.steps),
         sharding.host_slots(config.train.batch_size),
+        functools.partial(sharding.place_batch, trainer.mesh),
     )
     with (
         contextlib.closing(batches),

@@ -14,11 +14,14 @@ from ml_collections import ConfigDict
 from hst_jax import sharding
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.registry import initial_variables
+from hst_jax.ops.levels import to_unit_rgb
 from hst_jax.training.losses import supervised_loss
 from hst_jax.training.optimizer import hold_frozen, make_optimizer
 from hst_jax.training.state import TrainState, new_state
 
-Batch = dict[str, Array]  # "image" (b, s, s, 3) and "mask" (b, s, s)
+Batch = dict[
+    str, Array
+]  # "image" (b, s, s, channels), as `to_unit_rgb` takes it, and "mask" (b, s, s)
 
 # By default XLA's CPU backend merges the recomputation into the forward pass, and orders work for
 # parallelism. Both undo what rematerialisation saves.
@@ -65,7 +68,7 @@ class Trainer:
         shape = (self.config.train.batch_size, self.config.data.size, self.config.data.size)
         place = sharding.batch_sharding(self.mesh)
         return {
-            "image": jax.ShapeDtypeStruct((*shape, 3), jnp.float32, sharding=place),
+            "image": jax.ShapeDtypeStruct((*shape, 3), jnp.uint8, sharding=place),
             "mask": jax.ShapeDtypeStruct(shape, jnp.uint8, sharding=place),
         }
 
@@ -133,7 +136,7 @@ class Trainer:
             params = jax.lax.with_sharding_constraint(params, sharding.replicated(self.mesh))
             logits, changed = self.model.apply(
                 {**state.variables, "params": hold_frozen(self.config, self.model, params)},
-                batch["image"],
+                to_unit_rgb(batch["image"]),
                 batch["key"],
                 mutable="batch_stats",
             )

@@ -15,6 +15,7 @@ from hst_jax.errors import UserError
 from hst_jax.evaluation.overlap import mean_dice
 from hst_jax.inference.masks import labels_from_logits
 from hst_jax.models.base import Logits
+from hst_jax.ops.levels import to_unit_rgb
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
 from hst_jax.weights import FILE_NAME, StoredWeights, load_weights, save_weights
@@ -28,8 +29,7 @@ class Validator:
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
-        self._sharding = sharding.batch_sharding(trainer.mesh)
-        self._forward = jax.jit(self._logits, out_shardings=self._sharding)
+        self._forward = jax.jit(self._logits, out_shardings=sharding.batch_sharding(trainer.mesh))
         # The file is the record of the best score: it may be newer than the last checkpoint.
         self.best = hosts.gather(self._stored_score() if hosts.is_leader() else None)[0]
 
@@ -44,9 +44,10 @@ class Validator:
         variables = jax.lax.with_sharding_constraint(
             variables, sharding.replicated(self._trainer.mesh)
         )
-        model = self._trainer.model.clone(dtype=np.float32, remat=False)
-        with jax.default_matmul_precision("highest"):  # as prediction computes
-            return cast(Logits, model.apply(variables, images)).main
+        dtype = sharding.inference_dtype(self._trainer.model.dtype)
+        model = self._trainer.model.clone(dtype=dtype, remat=False)
+        with sharding.products_in(dtype):
+            return cast(Logits, model.apply(variables, to_unit_rgb(images))).main
 
     def _mean_dice(self, state: TrainState) -> float:
         count = len(self._source)
@@ -57,7 +58,7 @@ class Validator:
             indices = [start + slot for slot in sharding.host_slots(batch_size)]
             records = [self._source[min(index, count - 1)] for index in indices]
             images = np.stack([record["image"] for record in records])
-            images = jax.make_array_from_process_local_data(self._sharding, images)
+            images = sharding.place_batch(self._trainer.mesh, images)
             logits = sharding.host_rows(self._forward(state.variables, images))
             for index, record, image_logits in zip(indices, records, logits, strict=True):
                 if index < count:
@@ -75,6 +76,7 @@ class Validator:
             window=tuple(config.data.window),
             step=step,
             validation_dice=dice,
+            precision=np.dtype(self._trainer.model.dtype).name,
         )
         with hosts.together():
             if hosts.is_leader():

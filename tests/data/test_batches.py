@@ -1,4 +1,7 @@
+import threading
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +17,7 @@ def painted():
     """An image whose first two channels draw its classes 1 and 2, and its third the ignored."""
     mask = np.zeros((48, 48), np.uint8)
     mask[8:20, 10:36], mask[26:42, 12:22], mask[28:38, 30:40] = 1, 2, 255
-    return (mask[..., None] == [1, 2, 255]).astype(np.float32), mask
+    return (mask[..., None] == [1, 2, 255]) * np.uint8(255), mask
 
 
 @given(SEEDS)
@@ -23,8 +26,8 @@ def test_image_and_mask_move_together(seed):
     image, mask = motion(*painted(), np.random.default_rng(seed))
     drawn = mask[..., None] == [1, 2, 255]
     assert set(np.unique(mask)) <= {0, 1, 2, 255}
-    assert drawn[image > 0.8].all()
-    assert not drawn[image < 0.2].any()
+    assert drawn[image > 0.8 * 255].all()
+    assert not drawn[image < 0.2 * 255].any()
 
 
 def test_flips_and_turns_give_the_eight_exact_symmetries():
@@ -36,16 +39,19 @@ def test_flips_and_turns_give_the_eight_exact_symmetries():
     assert {mask.tobytes() for _, mask in drawn} == symmetries
 
 
-@given(SEEDS)
-def test_colour_changes_leave_the_mask_the_range_and_greys(seed):
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u2", 1), ("u2", 3)])
+@given(seed=SEEDS)
+def test_colour_changes_of_greys_follow_the_formula_and_never_wrap(dtype, channels, seed):
     _, mask = painted()
-    grey = np.repeat(np.linspace(0, 1, 48 * 48, dtype=np.float32).reshape(48, 48, 1), 3, -1)
+    white = np.iinfo(dtype).max
+    grey = np.linspace(0, white, 48 * 48).astype(dtype).reshape(48, 48, 1).repeat(channels, -1)
     recolour = Augmentation(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.1)
     image, moved = recolour(grey, mask, np.random.default_rng(seed))
     np.testing.assert_array_equal(moved, mask)
-    assert 0 <= image.min() < image.max() <= 1
-    assert np.ptp(image, axis=-1).max() < 1e-5
-    assert not np.array_equal(image, grey)
+    _, brightness, contrast = np.random.default_rng(seed).uniform(0.7, 1.3, 3)
+    expected = brightness * (contrast * grey + (1 - contrast) * grey.mean())
+    assert (image.dtype, image.shape) == (grey.dtype, grey.shape)
+    np.testing.assert_allclose(image, expected.clip(0, white), atol=1)
 
 
 def batches(augmentation, steps, slots, seed=0):
@@ -68,3 +74,15 @@ def test_an_example_depends_only_on_seed_step_and_slot():
     for key in ("image", "mask"):
         np.testing.assert_array_equal(part[key], whole[5][key][2:])
     assert (batches(DEFAULT, range(5, 6), range(2, 4), seed=1)[0]["image"] != part["image"]).any()
+
+
+def test_batches_are_placed_before_they_are_asked_for():
+    image, mask = painted()
+    placed = threading.Semaphore(0)
+    source = [{"image": image, "mask": mask}]
+    stream = training_batches(
+        source, DEFAULT, 0, 2, range(9), range(2), lambda _: [placed.release()]
+    )
+    next(stream)
+    assert all(placed.acquire(timeout=60) for _ in range(3))
+    stream.close()

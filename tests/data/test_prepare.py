@@ -12,7 +12,7 @@ from PIL import Image
 from hst_jax.config.data import DataSettings
 from hst_jax.data import prepare as preparing
 from hst_jax.data.dataset import Sample, load_dataset
-from hst_jax.data.images import to_working_size
+from hst_jax.data.images import as_picture, to_working_size
 from hst_jax.data.prepare import prepare
 from hst_jax.errors import UserError
 from tests.data.builders import load, pair, save, seed_of, write_pairs
@@ -37,13 +37,26 @@ def assert_holds(sources, dataset, size):
             assert record["id"] == sample.id
             np.testing.assert_array_equal(record["mask"], np.asarray(mask), strict=True)
             expected = to_working_size(sample.image(), size)
-            np.testing.assert_array_equal(record["image"], expected, strict=True)
+            np.testing.assert_array_equal(as_picture(record["image"]), expected, strict=True)
+        assert len({(each["image"].dtype, each["image"].shape) for each in records}) == 1
 
 
 def test_records_equal_what_prediction_sees(settings, monkeypatch):
     monkeypatch.setattr(preparing, "_RECORDS_PER_SHARD", 4)
     dataset = load_dataset(settings)
     assert_holds(prepare(dataset, settings), dataset, 24)
+
+
+@pytest.mark.parametrize(("grey", "dtype", "channels"), [(False, "u1", 3), (True, "u2", 1)])
+def test_a_set_of_one_kind_travels_in_its_fewest_bytes(settings, tmp_path, grey, dtype, channels):
+    for seed in range(12):
+        image = pair(seed)[0]
+        save(tmp_path / f"data/images/{seed}.png", image[..., 0] if grey else image)
+    dataset = load_dataset(settings)
+    sources = prepare(dataset, settings)
+    assert_holds(sources, dataset, 24)
+    image = sources["train"][0]["image"]
+    assert (image.dtype, image.shape) == (dtype, (24, 24, channels))
 
 
 def test_changed_files_and_settings_are_never_served_stale(settings, tmp_path):

@@ -67,6 +67,26 @@ def test_bits_depend_on_neither_batch_size_nor_device_count(monkeypatch, presets
         np.testing.assert_array_equal(first.probabilities, second.probabilities)
 
 
+def test_an_accelerators_batches_give_each_image_its_own_result(model, monkeypatch):
+    images = [photograph(seed) for seed in range(7)]
+    monkeypatch.setattr(segmenter, "images_a_device", lambda size: 3)
+    batched = Segmenter([random_weights()])
+    for image, together in zip(images, batched.stream(images), strict=True):
+        np.testing.assert_array_equal(together.probabilities, batched.inspect(image).probabilities)
+        alone = model.inspect(image).probabilities
+        np.testing.assert_allclose(together.probabilities, alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("trained", ["float32", "bfloat16"])
+@pytest.mark.parametrize("device", ["float32", "bfloat16"])
+def test_bfloat16_needs_both_the_run_and_the_device(model, monkeypatch, trained, device):
+    monkeypatch.setattr(sharding, "compute_dtype", lambda: jax.numpy.dtype(device))
+    rounded = Segmenter([dataclasses.replace(random_weights(), precision=trained)])
+    ours, exact = (each.inspect(photograph(0)).probabilities for each in (rounded, model))
+    assert np.array_equal(ours, exact) != (trained == device == "bfloat16")
+    np.testing.assert_allclose(ours, exact, atol=0.05)
+
+
 def test_mixed_sizes_are_streamed_through_one_program(monkeypatch):
     traced, taken = [], []
 
@@ -79,7 +99,7 @@ def test_mixed_sizes_are_streamed_through_one_program(monkeypatch):
             taken.append(seed)
             yield photograph(seed, (20 + seed, 50 - seed))
 
-    monkeypatch.setattr(segmenter, "forward_function", lambda stored: forward)
+    monkeypatch.setattr(segmenter, "forward_function", lambda *_: forward)
     stream = Segmenter([random_weights()]).stream(images(), batch_size=3)
     assert next(stream).labels.shape == (20, 50)
     assert len(taken) == 3

@@ -43,6 +43,17 @@ def test_devices_fsdp_micro_batches_and_remat_give_one_result():
         assert held < 0.65 * sum(x.size for x in jax.tree.leaves(tree))
 
 
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u2", 1)])
+def test_integers_train_as_the_floats_that_they_stand_for(dtype, channels):
+    white = np.iinfo(dtype).max
+    levels = (IMAGES[..., :channels] * white).astype(dtype)
+    results = []
+    for images in (levels, np.broadcast_to(levels / np.float32(white), IMAGES.shape)):
+        trainer, state = set_up("demo:unet,tiny", 2, "model.levels=1")
+        results.append(trainer.step(state, BATCH | {"image": images})[1][:2])
+    np.testing.assert_allclose(*results, rtol=1e-4)
+
+
 def test_batch_norm_takes_its_statistics_from_all_devices():
     changes = ("model.norm=batch", "model.levels=1", "compute.remat=on")
     (one, first), (two, second) = (
