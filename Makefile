@@ -4,7 +4,7 @@ PEER_VENV ?= .venv-peer
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: install demo test test-full test-slow lint bench race
+.PHONY: install demo test test-full test-slow lint bench race gpu-check gpu-bundle
 
 install: $(VENV)/installed-test
 
@@ -47,3 +47,15 @@ bench: install $(PEER_VENV)/installed
 
 race: install $(PEER_VENV)/installed
 	$(BIN)/python -m benchmarks.race --torch-python=$(PEER_VENV)/bin/python $(ARGS)
+
+# With BUNDLE=FOLDER nothing is downloaded: the node's own Python has JAX and PyTorch.
+ifdef BUNDLE
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check --bundle=$(BUNDLE) $(ARGS)
+else
+gpu-check: $(VENV)/installed-onnx $(PEER_VENV)/installed $(if $(shell command -v nvidia-smi),$(VENV)/installed-cuda)
+	$(BIN)/python -m benchmarks.gpu_check --torch-python=$(PEER_VENV)/bin/python $(ARGS)
+endif
+
+gpu-bundle: $(VENV)/installed-onnx
+	$(BIN)/python -m benchmarks.gpu_check.bundle $(ARGS)

@@ -30,7 +30,7 @@ from hst_jax.training.interrupts import Interrupts
 from hst_jax.training.journal import Journal
 from hst_jax.training.lock import exclusive
 from hst_jax.training.loop import Loop
-from hst_jax.training.memory import check_batch_divides, make_trainer
+from hst_jax.training.memory import GIB, check_batch_divides, make_trainer
 from hst_jax.training.progress import Progress
 from hst_jax.training.start import first_state, starting_arrays
 from hst_jax.training.state import TrainState
@@ -120,6 +120,8 @@ def _fit(trainer: Trainer, run: Run, dataset: Dataset, sources: Mapping[str, Any
             loop.run(state, batches)
         elif validator.best is None:  # a finished run that has lost its weights
             loop.validate(start, state)
+    if memory := jax.local_devices()[0].memory_stats():
+        say(f"Peak device memory: {memory['peak_bytes_in_use'] / GIB:.1f} GiB.")
     say(f"Finished. The best weights, of validation Dice {validator.best:.4f}, are in {run.path}.")
 
 
