@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from hst_jax.inference.segmenter import load as load
     from hst_jax.training.run import train as train
 
+__version__ = "0.1.0"
+
 # Imported on first use, so that `hst-jax --help` and `read_image` do not wait for JAX.
 _HOMES = {
     "UserError": "errors",
