@@ -7,12 +7,13 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
+from hst_jax import __version__
 from hst_jax.config.defaults import default_values
 from hst_jax.errors import UserError
 from hst_jax.files import is_remote, replace_file
 
 FORMAT_VERSION = 1
-_PACKAGES = ("hst-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
 def default_workdir(config: ConfigDict) -> str:
@@ -43,7 +44,8 @@ class Run:
     def create(
         self, config: dict[str, Any], splits: dict[str, list[str]], data: dict[str, Any]
     ) -> None:
-        versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
+        versions = {"hst-jax": __version__}  # a clone that is not installed has no metadata
+        versions |= {package: importlib.metadata.version(package) for package in _PACKAGES}
         self._write("splits.json", splits)
         self._write("data.json", data)
         self._write(

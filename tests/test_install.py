@@ -1,14 +1,16 @@
 import json
 import os
-import shutil
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+import hst_jax
+from tests.environments import ROOT, clone, python_without_the_package, unshared
 
 
 def test_help_and_reading_images_do_not_wait_for_jax():
@@ -18,14 +20,11 @@ def test_help_and_reading_images_do_not_wait_for_jax():
 
 @pytest.mark.full
 def test_the_wheel_trains_and_evaluates_in_any_folder(tmp_path):
-    source = tmp_path / "source"
-    for folder in ("hst_jax", "configs"):
-        shutil.copytree(ROOT / folder, source / folder)
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
+    source = clone(tmp_path / "source")
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*.whl")
+    assert wheel.name.startswith(f"hst_jax-{hst_jax.__version__}-")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
 
     def python(*arguments):
@@ -39,3 +38,34 @@ def test_the_wheel_trains_and_evaluates_in_any_folder(tmp_path):
     python("-m", "hst_jax", "train", "--config=demo:unet,tiny")
     python("-m", "hst_jax", "eval", "--workdir=runs/demo_unet_tiny")
     assert json.loads((tmp_path / "runs/demo_unet_tiny/eval/metrics.json").read_text())["n"] == 2
+
+
+def test_requirements_pin_all_that_the_package_needs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [project["optional-dependencies"][name] for name in ("onnx", "tpu", "test")]
+    needed = {re.match(r"[\w-]+", line)[0].lower() for line in sum(extras, project["dependencies"])}
+    assert needed <= set(re.findall(r"(?m)^(.+)==", (ROOT / "requirements.txt").read_text()))
+
+
+@pytest.mark.full
+def test_a_clone_works_uninstalled_for_a_user_without_a_name_or_a_home(tmp_path):
+    source = clone(tmp_path / "source")
+    python = python_without_the_package(tmp_path / "venv")
+    nameless = unshared("--map-user=54321", "--map-group=54321")
+    env = {key: value for key, value in os.environ.items() if key.startswith(("JAX", "XLA", "LD_"))}
+    env |= {"PATH": os.environ["PATH"], "TMPDIR": str(tmp_path)}
+
+    def run(*arguments):
+        return subprocess.check_output(
+            [*nameless, python, *arguments], cwd=source, env=env, text=True
+        )
+
+    training = ("train.py", "--config=configs/demo.py:unet,tiny", "--workdir=run")
+    run(*training)
+    assert "resumed from step 4" in run(*training)
+    run("eval.py", "--workdir=run")
+    assert (source / "run/eval/report.html").exists()
+    versions = json.loads((source / "run/config.json").read_text())["versions"]
+    assert versions["hst-jax"] == hst_jax.__version__
+    assert (tmp_path / "hst-jax-54321/hst-jax/prepared").is_dir()
+    assert not (source / "~").exists()

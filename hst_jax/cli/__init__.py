@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -39,9 +41,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
+        _check_homes(argv)
         return command.run(args) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _check_homes(argv: Sequence[str]) -> None:
+    """Without a home, pathlib crashes on `~`, and etils makes a folder of that name."""
+    for argument in argv:
+        found = re.match(r"(?:--[\w.-]+=)?(~[\w.-]*)(/|$)", argument)
+        if found and os.path.expanduser(found[1]) == found[1]:
+            raise UserError(f"{argument}: {found[1]} has no home folder here. Give the whole path.")

@@ -134,5 +134,5 @@ def _write_shards(records: Iterable[bytes], count: int, template: Any) -> Any:
                 writer.write(record)
         finally:
             writer.close()
-    size = sum(path.stat().length for path in paths)
+    size = sum(os.path.getsize(path) for path in paths)
     return tfds.core.SplitInfo(template.split, lengths, size, filename_template=template)
