@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import einops
-import huggingface_hub
 import jax.numpy as jnp  # noqa: F401  (teaches NumPy bfloat16, in which weights may be stored)
 import numpy as np
 import safetensors.numpy
@@ -15,10 +14,10 @@ from flax import traverse_util
 from jaxtyping import PyTree
 
 from hst_jax.errors import UserError
+from hst_jax.models import hub
 from hst_jax.models.base import SegmentationModel, SwinSlot
 
 ParamPath = tuple[str, ...]
-_FILE_NAME = "model.safetensors"
 
 # Each layer of a block: our name, Hugging Face's, timm's. timm keeps q, k and v in one matrix.
 _BLOCK_LAYERS = (
@@ -93,9 +92,9 @@ def locate(source: str) -> Path:
     """The file that `model.pretrained` names, downloaded if it must be."""
     path = Path(source).expanduser()
     if path.is_dir():
-        path /= _FILE_NAME
-    elif not path.exists() and path.suffix != ".safetensors" and _is_hub_name(source):
-        path = _download(source)
+        path /= hub.FILE_NAME
+    elif not path.exists() and path.suffix != ".safetensors" and hub.is_name(source):
+        path = hub.download(source)
     if not path.is_file():
         raise UserError(f"model.pretrained: there is no file {path}.")
     return path
@@ -110,25 +109,6 @@ def _read(source: str) -> dict[str, np.ndarray]:
             f"model.pretrained: {path} is no whole safetensors file ({error})."
         ) from error
     return {name.removeprefix("swin."): tensor for name, tensor in tensors.items()}
-
-
-def _is_hub_name(source: str) -> bool:
-    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) is not None
-
-
-def _download(name: str) -> Path:
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, _FILE_NAME), str):
-        return Path(cached)
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, _FILE_NAME))
-    except (OSError, huggingface_hub.errors.EntryNotFoundError) as error:
-        raise UserError(
-            f"Could not download the pretrained weights {name}, and they are not cached "
-            f"({str(error).strip().splitlines()[0]})\n"
-            f"If you are offline, fetch https://huggingface.co/{name}/resolve/main/{_FILE_NAME} "
-            "elsewhere and pass --config.model.pretrained=FILE, or start from random weights "
-            "with --config.model.pretrained="
-        ) from error
 
 
 def _links(slot: SwinSlot, timm: bool) -> Iterator[_Link]:
