@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import ipaddress
 import itertools
 import json
+import socket
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +14,7 @@ import jax
 from jax._src.distributed import global_state
 
 from hst_jax.allocator import start_devices
-from hst_jax.console import console
+from hst_jax.console import console, say
 from hst_jax.errors import UserError
 
 # The leader may take hours over a large data set. A dead host is noticed by its heartbeat.
@@ -48,6 +50,7 @@ def start(args: argparse.Namespace) -> None:
         raise UserError(
             "Give all of --coordinator, --hosts and --host-index (below --hosts), or none."
         )
+    bind_address = _bind_address(args.coordinator) if args.host_index == 0 else None
     # It would swallow SIGTERM, which the loop handles itself.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -56,7 +59,7 @@ def start(args: argparse.Namespace) -> None:
             args.hosts,
             args.host_index,
             cluster_detection_method="deactivate" if args.coordinator else None,
-            coordinator_bind_address=args.coordinator,
+            coordinator_bind_address=bind_address,
             heartbeat_timeout_seconds=args.host_timeout,
             shutdown_timeout_seconds=args.host_timeout,
         )
@@ -67,6 +70,26 @@ def start(args: argparse.Namespace) -> None:
         ) from error
     start_devices()
     console.quiet = not is_leader()
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """Where host 0 listens. None leaves it to JAX, which takes every interface."""
+    host = coordinator.rpartition(":")[0].strip("[]")
+    try:
+        found = {str(entry[4][0]) for entry in socket.getaddrinfo(host, None)}
+    except (socket.gaierror, UnicodeError) as error:
+        raise UserError(
+            f"--coordinator={coordinator} names no known host ({error}). "
+            "Give host 0's name or IP address, and a port, as HOST:PORT."
+        ) from error
+    # Debian resolves its own name to 127.0.1.1, while the other hosts get its real address.
+    if host in {"localhost", *found} or not all(ipaddress.ip_address(a).is_loopback for a in found):
+        return coordinator
+    say(
+        f"{host} is a loopback address on this machine, so host 0 listens on every interface. "
+        "To listen on one, give its IP address as --coordinator."
+    )
+    return None
 
 
 def is_leader() -> bool:

@@ -62,7 +62,11 @@ def compute_dtype(precision: str = "auto") -> DTypeLike:
 
 def enable_compilation_cache() -> None:
     """Keep compiled programs between runs, in the user's cache unless JAX has a folder already."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
+    if jax.process_count() > 1 and jax.default_backend() != "tpu":
+        # GPU processes tune a program together, so one that finds it cached leaves the rest
+        # waiting for ever (jax-ml/jax#40940). Only the first process ever writes to the cache.
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
 
 
