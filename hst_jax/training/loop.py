@@ -60,6 +60,7 @@ class Loop:
             if signal or due:
                 self.checkpoints.save(step, state)
             if signal and step < last:
+                self.checkpoints.wait()
                 say(f"Stopped, with step {step} saved. Run the same command again to resume.")
                 raise stop_for(signal)
 

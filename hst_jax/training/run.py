@@ -112,6 +112,7 @@ def _fit(trainer: Trainer, run: Run, dataset: Dataset, sources: Mapping[str, Any
         Journal(run, start) as journal,
         Progress(config, start) as progress,
         Interrupts(trainer.mesh) as interrupts,
+        checkpoints,  # last, so that a signal waits for the last save too
     ):
         loop = Loop(trainer, checkpoints, validator, journal, progress, interrupts)
         if start < config.train.steps:

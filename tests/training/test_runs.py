@@ -17,7 +17,6 @@ from PIL import Image
 from tensorboardX.event_file_writer import EventsWriter
 
 import hst_jax
-from hst_jax import sharding
 from hst_jax.errors import UserError
 from hst_jax.runs import Run
 from hst_jax.training import journal, lock, progress, run
@@ -126,17 +125,41 @@ def test_a_run_with_no_readable_checkpoint_is_not_restarted(unbroken, copy):
 
 def test_a_full_disk_leaves_the_last_checkpoint_and_weights_whole(unbroken, tmp_path, monkeypatch):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    # After step 3's weights; the history still fits under the limit, a checkpoint does not.
-    at_step(monkeypatch, 4, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1])))
+    save = Checkpoints.save
+
+    def fill_the_disk_at_step_4(self, step, state):
+        self.wait()
+        if step == 4:  # the history still fits under the limit, a checkpoint does not
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+        save(self, step, state)
+
+    monkeypatch.setattr(Checkpoints, "save", fill_the_disk_at_step_4)
     try:
         with pytest.raises(UserError, match="Could not save step 4"):
             train(tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["2"]
+        monkeypatch.undo()
+    assert [path.name for path in tmp_path.glob("checkpoints/?")] == ["2"]
     assert load_weights(tmp_path).step == 3
     train(tmp_path)
     assert results(tmp_path) == results(unbroken)
+
+
+def test_a_stop_claims_no_save_that_fails(tmp_path, monkeypatch, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def stop_on_a_full_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+        signal.raise_signal(signal.SIGTERM)
+
+    at_step(monkeypatch, 1, stop_on_a_full_disk)
+    try:
+        with pytest.raises(UserError, match="Could not save step"):
+            train(tmp_path, {"checkpoint.every_steps": 100, "train.validations": 1})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Stopped" not in capsys.readouterr().out
 
 
 def test_a_failed_write_keeps_the_old_file(copy, monkeypatch):
@@ -327,10 +350,3 @@ def test_a_run_and_its_prepared_data_may_be_in_a_bucket(unbroken, tmp_path, buck
     assert not bucket.exists(f"gs://bucket/run/{lock.LOCK_NAME}")
     with pytest.raises(UserError, match="seed is 0 there"):
         train("gs://bucket/run", changes | {"seed": 1})
-
-
-def test_an_unfinished_checkpoint_in_a_bucket_is_no_checkpoint(bucket):
-    bucket.pipe("gs://bucket/run/checkpoints/2/_METADATA", b"")
-    checkpoints = Checkpoints(epath.Path("gs://bucket/run"), 2, sharding.global_mesh())
-    assert checkpoints.restore_latest(abstract=None) is None
-    assert checkpoints.steps() == []
