@@ -94,6 +94,8 @@ def main() -> int:
     platform, device = json.loads(described.splitlines()[-1])
     if platform != "gpu" and not args.small:
         sys.exit("JAX sees no GPU. Install the `cuda` extra, or rehearse with ARGS=--small.")
+    if args.small:  # nearly all of a tiny model's time would go into optimising its code
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     if args.bundle:
         use_wheels(args.bundle, args.out)
 

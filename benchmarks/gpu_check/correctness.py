@@ -17,8 +17,8 @@ from hst_jax.data.synthetic import synthetic_folder
 from hst_jax.runs import Run
 from hst_jax.weights import load_weights
 
-# Relative. bfloat16 keeps 8 bits, and a wrong kernel errs by about 1.
-MOST_LOSS_ERROR, MOST_GRADIENT_ERROR = 0.02, 0.15
+# Relative. Rounding to 8 bits flips ReLUs, which moves a gradient far more than a loss.
+MOST_LOSS_ERROR, MOST_GRADIENT_ERROR = 0.02, 0.25
 STEPS = 300
 
 
