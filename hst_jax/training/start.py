@@ -31,23 +31,28 @@ def starting_arrays(trainer: Trainer) -> Arrays:
 
 
 def first_state(trainer: Trainer, given: Arrays) -> TrainState:
-    """Created straight into its sharding, so that no device holds all of an FSDP state."""
+    """Drawn on the host, then sent into its sharding: a GPU compiles the draws for a minute."""
 
     def create(seed: np.uint32, given: Arrays) -> TrainState:
         variables = initial_variables(trainer.model, jax.random.key(seed))
         variables = traverse_util.unflatten_dict(traverse_util.flatten_dict(variables) | given)
         return new_state(variables, trainer.optimizer)
 
-    places = traverse_util.flatten_dict(trainer.shardings.variables)
-    placed = {
-        path: jax.make_array_from_callback(array.shape, places[path], array.__getitem__)
-        for path, array in given.items()
-    }
+    def place(array: jax.Array, sharding: jax.sharding.Sharding) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, sharding, np.array(array).__getitem__)
+
     # It runs once, so optimising hundreds of random draws would cost more than it saves.
     unoptimised = {"xla_backend_optimization_level": 0}
-    return jax.jit(create, out_shardings=trainer.shardings, compiler_options=unoptimised)(
-        np.uint32(trainer.config.seed), placed
-    )
+    with jax.default_device(_host_device()):
+        state = jax.jit(create, compiler_options=unoptimised)(np.uint32(trainer.config.seed), given)
+    return jax.tree.map(place, state, trainer.shardings)
+
+
+def _host_device() -> jax.Device:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves out the CPU
+        return jax.local_devices()[0]
 
 
 def _from_swin(trainer: Trainer) -> Arrays:
