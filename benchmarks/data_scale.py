@@ -20,8 +20,8 @@ import numpy as np
 from hst_jax.config.data import DataSettings
 from hst_jax.console import console
 from hst_jax.data.dataset import load_dataset
-from hst_jax.data.parallel import in_parallel
-from hst_jax.data.synthetic import lesion
+from hst_jax.data.sources.synthetic import lesion
+from hst_jax.parallel import in_parallel
 
 # Pairs, the files' width and height, and the working size.
 CASES = [

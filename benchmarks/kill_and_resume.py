@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import orbax.checkpoint as ocp
 
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 
 # Steps are short beside saves and validations, so most kills land in one of those.
 SETTINGS = (

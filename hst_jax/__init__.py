@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hst_jax.config.loading import get_config as get_config
     from hst_jax.data.dataset import load_data as load_data
-    from hst_jax.data.images import read_image as read_image
     from hst_jax.data.masks import read_mask as read_mask
     from hst_jax.errors import UserError as UserError
     from hst_jax.evaluation.runs import evaluate as evaluate
     from hst_jax.inference.attention import attention_at as attention_at
     from hst_jax.inference.export import export as export
     from hst_jax.inference.segmenter import load as load
+    from hst_jax.io.images import read_image as read_image
     from hst_jax.training.run import train as train
 
 __version__ = "0.1.0"
@@ -26,7 +26,7 @@ _HOMES = {
     "get_config": "config.loading",
     "load": "inference.segmenter",
     "load_data": "data.dataset",
-    "read_image": "data.images",
+    "read_image": "io.images",
     "read_mask": "data.masks",
     "train": "training.run",
 }

@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
-from hst_jax import mirror
 from hst_jax.errors import UserError
-from hst_jax.mirror import mirrored
+from hst_jax.runs import mirror
+from hst_jax.runs.mirror import mirrored
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def run_part(name: str, args: argparse.Namespace) -> list[Row]:
 
 def write_table(out: Path, device: str) -> str:
     """Of every part that has run on this kind of device."""
-    from hst_jax.evaluation.tables import Table
+    from hst_jax.evaluation.report.tables import Table
 
     rows = []
     for name in PARTS:

@@ -12,10 +12,10 @@ from PIL import Image
 from benchmarks.gpu_check.context import SHARING, Context, Row, required
 from hst_jax.config.data import DataSettings
 from hst_jax.config.presets import MODELS
-from hst_jax.data.parallel import usable_cores
-from hst_jax.data.synthetic import synthetic_folder
-from hst_jax.runs import Run
-from hst_jax.weights import load_weights
+from hst_jax.data.sources.synthetic import synthetic_folder
+from hst_jax.parallel import usable_cores
+from hst_jax.runs.folder import Run
+from hst_jax.runs.weights import load_weights
 
 # Relative. Rounding to 8 bits flips ReLUs, which moves a gradient far more than a loss.
 MOST_LOSS_ERROR, MOST_GRADIENT_ERROR = 0.02, 0.25

@@ -14,8 +14,8 @@ from scipy import ndimage
 
 import hst_jax
 from hst_jax import sharding
+from hst_jax.losses import supervised_loss
 from hst_jax.models.registry import build_model, initial_variables
-from hst_jax.training.losses import supervised_loss
 
 
 def random_variables(model: Any) -> PyTree:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import hst_jax
 from benchmarks.gpu_check.context import Context, Row, aimed
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 
 MOST_DATA_WAIT = 5  # per cent
 PAPER_STEPS = 60
@@ -48,7 +48,9 @@ def train(context: Context, name: str, presets: str, keys: dict[str, object]) ->
     if context.small:
         presets = presets.removesuffix("gpu") + "tiny"
     arguments = [f"--config=kvasir:{presets}", f"--workdir={context.folder / name}"]
-    arguments += [f"--config.{k}={value}" for k, value in (keys | {"data.root": context.data}).items()]
+    arguments += [
+        f"--config.{k}={value}" for k, value in (keys | {"data.root": context.data}).items()
+    ]
     started = time.monotonic()
     try:
         return context.run(name, "hst_jax", "train", *arguments)

@@ -21,7 +21,7 @@ import hst_jax
 from benchmarks.race.table import Record, render
 from hst_jax.evaluation import folders
 from hst_jax.models import pretrained
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 
 PEER_WEIGHTS = "timm/resnet18.a1_in1k"
 

@@ -25,12 +25,12 @@ from hst_jax.allocator import keep_freed_memory
 from hst_jax.config.data import DataSettings
 from hst_jax.data.augment import Augmentation
 from hst_jax.data.dataset import Sample, load_labelled
-from hst_jax.data.images import working_levels
-from hst_jax.data.masks import IGNORE
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
-from hst_jax.evaluation.overlap import mean_dice
 from hst_jax.inference.masks import labels_from_logits
+from hst_jax.io.images import working_levels
+from hst_jax.labels import IGNORE
+from hst_jax.metrics.overlap import mean_dice
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=DEVICE)

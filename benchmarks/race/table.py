@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hst_jax.evaluation import statistics
 from hst_jax.evaluation.protocols import format_interval
-from hst_jax.evaluation.tables import Table
+from hst_jax.evaluation.report.tables import Table
+from hst_jax.metrics import statistics
 
 Record = dict[str, Any]  # of one run; "dice" is {set: {image id: Dice}}
 

@@ -1,7 +1,7 @@
 """The benchmark's rows as Markdown."""
 
 from benchmarks.step_time.worker import Figures
-from hst_jax.evaluation.tables import Table
+from hst_jax.evaluation.report.tables import Table
 
 SIDES = {"jax": "hst-jax", "eager": "PyTorch eager", "compiled": "torch.compile"}
 GIB = 2**30

@@ -7,13 +7,13 @@ from pathlib import Path
 from hst_jax.cache import cache_folder
 from hst_jax.config.overrides import data_settings
 from hst_jax.console import say
-from hst_jax.data import findings
-from hst_jax.data.audit import audit
-from hst_jax.data.contact_sheet import write_contact_sheet
+from hst_jax.data.audit import findings
+from hst_jax.data.audit.checks import audit
+from hst_jax.data.audit.contact_sheet import write_contact_sheet
 from hst_jax.data.dataset import assemble, problems_error, split_audited
-from hst_jax.data.files import CONTACT_SHEET
-from hst_jax.data.sources import list_pairs
+from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.errors import UserError
+from hst_jax.io.names import CONTACT_SHEET
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hst_jax.evaluation.compare import compare
+    from hst_jax.evaluation.comparison.compare import compare
 
     metrics, seeds = (listed.replace(",", " ").split() for listed in (args.metrics, args.seeds))
     sys.stdout.write(compare(args.folders, metrics, args.format, seeds))

@@ -7,7 +7,7 @@ from hst_jax.cli.arguments import add_model_arguments
 from hst_jax.config.overrides import data_settings
 from hst_jax.errors import UserError
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
-from hst_jax.evaluation.surface import HD95_RULES
+from hst_jax.metrics.surface import HD95_RULES
 
 _RUN_OPTIONS = ("data", "data_root", "image_folder", "mask_folder", "split", "flips", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hst_jax.inference.files import EXTRAS, predict_files
+    from hst_jax.inference.outputs import EXTRAS, predict_files
     from hst_jax.inference.review_table import FILE_NAME
     from hst_jax.inference.segmenter import load
 

@@ -14,11 +14,11 @@ from hst_jax.config.overrides import flatten
 from hst_jax.config.presets import ABLATIONS, ABLATIONS_OF, MODELS
 from hst_jax.console import say
 from hst_jax.errors import UserError
+from hst_jax.evaluation.comparison.paper_table import Result, paper_table
+from hst_jax.evaluation.comparison.published import NO_PAPER, PAPER_TABLES, PaperTable
 from hst_jax.evaluation.folders import write_text
-from hst_jax.evaluation.paper_table import Result, paper_table
-from hst_jax.evaluation.published import NO_PAPER, PAPER_TABLES, PaperTable
-from hst_jax.evaluation.tables import FORMATS
-from hst_jax.runs import default_workdir
+from hst_jax.evaluation.report.tables import FORMATS
+from hst_jax.runs.folder import default_workdir
 
 _BASELINES = ("unet", "swin_unet")
 # Keys that say where or how a run executes, and not what it learns.

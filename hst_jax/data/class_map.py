@@ -7,8 +7,8 @@ import numpy as np
 import scipy.ndimage
 from jaxtyping import UInt8
 
-from hst_jax.data.files import some
-from hst_jax.data.mask_values import (
+from hst_jax.errors import UserError
+from hst_jax.io.mask_values import (
     MAX_INDEX,
     NOISE,
     MaskPixels,
@@ -19,9 +19,9 @@ from hst_jax.data.mask_values import (
     spelled,
     value_of,
 )
-from hst_jax.errors import UserError
+from hst_jax.io.names import some
+from hst_jax.labels import IGNORE
 
-IGNORE = 255
 Labels = UInt8[np.ndarray, "height width"]
 
 

@@ -10,17 +10,17 @@ from ml_collections import ConfigDict
 
 from hst_jax.config.data import DataSettings
 from hst_jax.console import say
-from hst_jax.data import duplicates, findings
-from hst_jax.data.audit import Audit, audit
+from hst_jax.data.audit import duplicates, findings
+from hst_jax.data.audit.checks import Audit, audit
 from hst_jax.data.class_map import ClassMap, Labels
-from hst_jax.data.images import Picture, read_image, read_spacing
 from hst_jax.data.listing import SPLITS
 from hst_jax.data.masks import read_mask
-from hst_jax.data.raster import upright
-from hst_jax.data.sources import list_pairs
+from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.data.splits import Splits, make_splits
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError
+from hst_jax.io.images import Picture, read_image, read_spacing
+from hst_jax.io.raster import upright
 
 _MAX_PROBLEMS_SHOWN = 100
 _FINGERPRINT_VERSION = 1  # Runs store fingerprints, so a change needs a migration.

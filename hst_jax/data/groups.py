@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.duplicates import components
-from hst_jax.data.files import some, stem
+from hst_jax.data.audit.duplicates import components
 from hst_jax.data.listing import Listing
+from hst_jax.io.names import some, stem
 
 # Subfolders of these names sort images by finding, not by patient.
 _FINDINGS = {"benign", "malignant", "normal", "abnormal", "healthy", "positive", "negative"}

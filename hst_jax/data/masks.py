@@ -6,14 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.class_inference import choose_classes
-from hst_jax.data.class_map import IGNORE as IGNORE
-from hst_jax.data.class_map import ClassMap as ClassMap
-from hst_jax.data.class_map import Labels
-from hst_jax.data.decoding import decode
-from hst_jax.data.files import mask_stem as mask_stem
-from hst_jax.data.mask_values import MAX_INDEX, MaskPixels, MaskSummary
-from hst_jax.data.parallel import in_parallel
+from hst_jax.data.audit.class_inference import choose_classes
+from hst_jax.data.class_map import ClassMap, Labels
+from hst_jax.io.decoding import decode
+from hst_jax.io.mask_values import MAX_INDEX, MaskPixels, MaskSummary
+from hst_jax.parallel import in_parallel
 
 
 def read_mask(path: str | os.PathLike[str], classes: ClassMap | None = None) -> Labels:

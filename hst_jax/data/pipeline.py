@@ -11,7 +11,7 @@ import grain
 import numpy as np
 
 from hst_jax.data.augment import Augmentation
-from hst_jax.data.parallel import usable_cores
+from hst_jax.parallel import usable_cores
 
 _MOST_THREADS = 8  # more only contend with the training loop for the interpreter
 

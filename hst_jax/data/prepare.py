@@ -22,10 +22,10 @@ from tensorflow_datasets.core import example_serializer
 from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data.dataset import Dataset, Sample
-from hst_jax.data.images import working_levels
-from hst_jax.data.parallel import in_parallel
 from hst_jax.data.store import built_once, key_of, local_cache
-from hst_jax.files import is_remote
+from hst_jax.io.images import working_levels
+from hst_jax.io.writing import is_remote
+from hst_jax.parallel import in_parallel
 
 _NAME = "hst_jax_pairs"
 _SPLITS = ("train", "validation")

@@ -5,10 +5,10 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.duplicates import components
-from hst_jax.data.files import some
+from hst_jax.data.audit.duplicates import components
 from hst_jax.data.listing import SPLITS, Entry, Listing
 from hst_jax.errors import UserError
+from hst_jax.io.names import some
 
 MIN_IMAGES = 6
 _FEW_TESTS = 10

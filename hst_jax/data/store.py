@@ -13,7 +13,7 @@ import filelock
 
 from hst_jax.cache import cache_folder
 from hst_jax.config.data import DataSettings
-from hst_jax.files import is_remote
+from hst_jax.io.writing import is_remote
 
 # Raise this when a change would decode, audit or prepare the same files differently.
 READER_VERSION = 1

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from hst_jax.data.masks import IGNORE
-from hst_jax.evaluation import maps
-from hst_jax.evaluation.calibration import calibration_bins
-from hst_jax.evaluation.overlap import count_pixels, overlap_scores
 from hst_jax.evaluation.protocols import Scoring
-from hst_jax.evaluation.surface import surface_scores
 from hst_jax.inference.masks import Shape
+from hst_jax.labels import IGNORE
+from hst_jax.metrics import maps
+from hst_jax.metrics.calibration import calibration_bins
+from hst_jax.metrics.overlap import count_pixels, overlap_scores
+from hst_jax.metrics.surface import surface_scores
 
 Labels = UInt8[np.ndarray, "H W"]
 Row = dict[str, Any]

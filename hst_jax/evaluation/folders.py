@@ -11,8 +11,8 @@ from etils import epath
 from hst_jax.errors import UserError
 from hst_jax.evaluation.cases import Row
 from hst_jax.evaluation.protocols import Scoring
-from hst_jax.files import replace_file
-from hst_jax.spreadsheet import read_csv, write_csv
+from hst_jax.io.spreadsheet import read_csv, write_csv
+from hst_jax.io.writing import replace_file
 
 Metrics = dict[str, Any]
 

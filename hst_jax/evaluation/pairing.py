@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hst_jax.data.files import find_images, image_stem, mask_stem, plain, some
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
+from hst_jax.io.names import find_images, image_stem, mask_stem, plain, some
 
 _PREDICTION_WORD = re.compile(
     r"[ ._-]+(?:pred|predict|predicted|predictions?|prob|output)$|^pred(?:iction)?[ ._-]+",

@@ -6,14 +6,16 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Shaped, UInt8
 
-from hst_jax.data.decoding import decode
-from hst_jax.data.files import some
-from hst_jax.data.mask_values import MAX_INDEX, code_of
-from hst_jax.data.masks import IGNORE, ClassMap, infer_classes, read_mask
-from hst_jax.data.parallel import in_parallel
-from hst_jax.data.raster import upright
+from hst_jax.data.class_map import ClassMap
+from hst_jax.data.masks import infer_classes, read_mask
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
+from hst_jax.io.decoding import decode
+from hst_jax.io.mask_values import MAX_INDEX, code_of
+from hst_jax.io.names import some
+from hst_jax.io.raster import upright
+from hst_jax.labels import IGNORE
+from hst_jax.parallel import in_parallel
 
 _WHITES = {1, 255, 65535}
 _LEVELS_LISTED = 8  # enough to tell masks from maps

@@ -12,14 +12,13 @@ from etils import epath
 from jaxtyping import Float
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data import known
-from hst_jax.data.class_inference import with_names
-from hst_jax.data.files import image_ids, mask_stem, some
+from hst_jax.data.audit.class_inference import with_names
+from hst_jax.data.class_map import ClassMap
 from hst_jax.data.groups import assign_groups, link_patients
-from hst_jax.data.images import read_image, read_patient, read_spacing
-from hst_jax.data.layouts import own_folders
 from hst_jax.data.listing import Entry, Listing
-from hst_jax.data.masks import ClassMap, infer_classes, read_mask
+from hst_jax.data.masks import infer_classes, read_mask
+from hst_jax.data.sources import known
+from hst_jax.data.sources.layouts import own_folders
 from hst_jax.errors import UserError
 from hst_jax.evaluation import pairing, prediction_files
 from hst_jax.evaluation.cases import Case, resize_labels
@@ -28,6 +27,8 @@ from hst_jax.evaluation.protocols import Scoring
 from hst_jax.evaluation.scoring import Subject, score_subject
 from hst_jax.inference.marked_png import classes_of
 from hst_jax.inference.masks import upsample
+from hst_jax.io.images import read_image, read_patient, read_spacing
+from hst_jax.io.names import image_ids, mask_stem, some
 
 PathLike = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.evaluation.surface import HD95_RULES
+from hst_jax.metrics.surface import HD95_RULES
 
 PROTOCOLS = {
     "standard": "threshold 0.5, mean over images",

@@ -11,9 +11,8 @@ from etils import epath
 
 from hst_jax import hosts
 from hst_jax.config.data import DataSettings
+from hst_jax.data.class_map import ClassMap
 from hst_jax.data.dataset import Dataset, Sample, assemble, audit_again, load_labelled, seen_before
-from hst_jax.data.files import some
-from hst_jax.data.masks import ClassMap
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
@@ -21,7 +20,8 @@ from hst_jax.evaluation.folders import METRICS_FILE, Metrics, read_metrics
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.evaluation.scoring import Subject, score_subject
 from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
-from hst_jax.runs import Run
+from hst_jax.io.names import some
+from hst_jax.runs.folder import Run
 
 SPLITS = ("test", "validation")
 

@@ -13,10 +13,11 @@ from jaxtyping import Float
 
 from hst_jax import hosts
 from hst_jax.console import say, track
-from hst_jax.evaluation import folders, report, summary, wording
+from hst_jax.evaluation import folders, summary
 from hst_jax.evaluation.cases import Case, Row, score_case, with_max_e_measure
 from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import Scoring
+from hst_jax.evaluation.report import page, wording
 
 Spacing = tuple[float, float]
 
@@ -109,10 +110,10 @@ def _write(subject: Subject, sets: dict[str, _TestSet], metrics: Metrics, out: e
     for name, own in sets.items():
         folder = folders.subset_folder(out, name) if several else out
         own_metrics = metrics["subsets"][name] if several else metrics
-        page = report.render(own_metrics, own.rows, subject.history, _examples(subject, own))
-        folders.write_evaluation(folder, own_metrics, page, own.rows)
+        html = page.render(own_metrics, own.rows, subject.history, _examples(subject, own))
+        folders.write_evaluation(folder, own_metrics, html, own.rows)
     if several:
-        folders.write_evaluation(out, metrics, report.render(metrics, (), subject.history, {}))
+        folders.write_evaluation(out, metrics, page.render(metrics, (), subject.history, {}))
 
 
 def _spacings(
@@ -148,14 +149,14 @@ def _score_on_all_hosts(
     return [by_index[index] for index in range(len(samples))]
 
 
-def _examples(subject: Subject, test_set: _TestSet) -> dict[str, list[report.Example]]:
+def _examples(subject: Subject, test_set: _TestSet) -> dict[str, list[page.Example]]:
     """Predict the few pictured cases again, so that scoring need keep no masks."""
     samples, rows = test_set
     examples = {}
-    for title, indices in report.choose_examples([row["dice"] for row in rows]).items():
+    for title, indices in page.choose_examples([row["dice"] for row in rows]).items():
         cases = subject.cases([samples[index] for index in indices])
         examples[title] = [
-            report.draw_example(samples[index].image(), case, rows[index])
+            page.draw_example(samples[index].image(), case, rows[index])
             for index, case in zip(indices, cases, strict=True)
         ]
     return examples

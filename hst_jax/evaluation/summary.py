@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hst_jax.evaluation import statistics
-from hst_jax.evaluation.calibration import summarise_calibration
 from hst_jax.evaluation.cases import Row, class_suffixes
-from hst_jax.evaluation.overlap import Counts, overlap_scores
 from hst_jax.evaluation.protocols import Scoring
-from hst_jax.evaluation.statistics import Statistic, Table
+from hst_jax.metrics import statistics
+from hst_jax.metrics.calibration import summarise_calibration
+from hst_jax.metrics.overlap import Counts, overlap_scores
+from hst_jax.metrics.statistics import Statistic, Table
 
 _FEW_UNITS = 10
 # Upper ends, as shares of the image's area.

@@ -10,12 +10,12 @@ import PIL.Image
 from flax import traverse_util
 from jaxtyping import Float
 
-from hst_jax.data.images import image_from_array, read_image, to_working_size
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
+from hst_jax.io.images import image_from_array, read_image, to_working_size
 from hst_jax.models.registry import build_model
 from hst_jax.ops.windows import Windows
-from hst_jax.weights import load_weights
+from hst_jax.runs.weights import load_weights
 
 
 class Attention(NamedTuple):

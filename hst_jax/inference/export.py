@@ -13,12 +13,12 @@ import numpy as np
 from etils import epath
 from jaxtyping import Array, Float
 
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.files import replace_file
 from hst_jax.inference.segmenter import PathLike, forward_function
+from hst_jax.io.writing import replace_file
 from hst_jax.ops.platforms import default_forms
-from hst_jax.weights import StoredWeights, load_weights
+from hst_jax.runs.weights import StoredWeights, load_weights
 
 Images = Float[np.ndarray, "b s s 3"]
 Model = Callable[[Float[Array, "b s s 3"]], Float[Array, "b s s k"]]

@@ -11,8 +11,8 @@ import PIL.Image
 import PIL.PngImagePlugin
 from jaxtyping import UInt8
 
-from hst_jax.data.masks import ClassMap
-from hst_jax.inference.overlay import class_colours
+from hst_jax.data.class_map import ClassMap
+from hst_jax.io.overlay import class_colours
 
 _KIND, _SOURCE, _CLASSES = "hst-jax", "hst-jax source", "hst-jax classes"
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from hst_jax.data.images import read_spacing
 from hst_jax.errors import UserError
-from hst_jax.files import replace_file
 from hst_jax.inference.prediction import Prediction
-from hst_jax.spreadsheet import read_csv, write_csv
+from hst_jax.io.images import read_spacing
+from hst_jax.io.spreadsheet import read_csv, write_csv
+from hst_jax.io.writing import replace_file
 
 FILE_NAME = "predictions.csv"
 Row = dict[str, Any]

@@ -13,13 +13,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from hst_jax import sharding
-from hst_jax.data.images import image_from_array, read_image, to_working_size
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.inference.prediction import Prediction
+from hst_jax.io.images import image_from_array, read_image, to_working_size
 from hst_jax.models.base import Logits
 from hst_jax.models.registry import build_model
-from hst_jax.weights import StoredWeights, load_weights
+from hst_jax.runs.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
 ImageLike = PathLike | np.ndarray | PIL.Image.Image

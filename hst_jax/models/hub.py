@@ -10,7 +10,7 @@ from hst_jax.cache import ensure_user_cache
 from hst_jax.config.presets import SWIN_TINY, SWIN_TINY_22K
 from hst_jax.console import say
 from hst_jax.errors import UserError
-from hst_jax.network import diagnose
+from hst_jax.io.network import diagnose
 
 FILE_NAME = "model.safetensors"
 # By content and not by commit, because a mirror of the hub may serve only the main branch.

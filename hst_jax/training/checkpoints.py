@@ -22,7 +22,7 @@ from jaxtyping import Array, PyTree, UInt32
 from hst_jax import hosts
 from hst_jax.console import say
 from hst_jax.errors import UserError
-from hst_jax.files import is_remote
+from hst_jax.io.writing import is_remote
 from hst_jax.sharding import replicated
 from hst_jax.training.state import TrainState
 

@@ -14,8 +14,8 @@ from hst_jax.config.sizes import POD_KEYS
 from hst_jax.console import say
 from hst_jax.data.dataset import Dataset, seen_before
 from hst_jax.errors import UserError
-from hst_jax.runs import Run
-from hst_jax.weights import FILE_NAME, load_weights
+from hst_jax.runs.folder import Run
+from hst_jax.runs.weights import FILE_NAME, load_weights
 
 # These say only how or where a run executes, or what it is called.
 _FREE_SECTIONS = ("compute", "checkpoint", "log", "name", "presets")

@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from hst_jax import hosts
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 
 _FLUSH_SECONDS = 30
 

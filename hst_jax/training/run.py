@@ -21,14 +21,15 @@ from hst_jax.data.dataset import Dataset, load_dataset
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
 from hst_jax.errors import UserError
-from hst_jax.files import is_remote
+from hst_jax.io.writing import is_remote
 from hst_jax.models.registry import build_model
-from hst_jax.runs import Run, default_workdir
+from hst_jax.runs.folder import Run, default_workdir
+from hst_jax.runs.lock import exclusive
+from hst_jax.runs.weights import FILE_NAME
 from hst_jax.training import identity
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.interrupts import Interrupts
 from hst_jax.training.journal import Journal
-from hst_jax.training.lock import exclusive
 from hst_jax.training.loop import Loop
 from hst_jax.training.memory import GIB, check_batch_divides, make_trainer
 from hst_jax.training.progress import Progress
@@ -36,7 +37,6 @@ from hst_jax.training.start import first_state, starting_arrays
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
 from hst_jax.training.validation import Validator
-from hst_jax.weights import FILE_NAME
 
 
 def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:

@@ -14,9 +14,9 @@ from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.models.pretrained import ParamPath, load_pretrained
 from hst_jax.models.registry import initial_variables
+from hst_jax.runs.weights import load_weights
 from hst_jax.training.state import TrainState, new_state
 from hst_jax.training.step import Trainer
-from hst_jax.weights import load_weights
 
 Arrays = dict[ParamPath, np.ndarray]
 

@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from ml_collections import ConfigDict
 
 from hst_jax import sharding
+from hst_jax.losses import supervised_loss
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.registry import initial_variables
 from hst_jax.ops.levels import to_unit_rgb
-from hst_jax.training.losses import supervised_loss
 from hst_jax.training.optimizer import hold_frozen, make_optimizer
 from hst_jax.training.state import TrainState, new_state
 

@@ -10,15 +10,15 @@ from jax.experimental import multihost_utils
 
 from hst_jax import hosts, sharding
 from hst_jax.console import say
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
-from hst_jax.evaluation.overlap import mean_dice
 from hst_jax.inference.masks import labels_from_logits
+from hst_jax.metrics.overlap import mean_dice
 from hst_jax.models.base import Logits
 from hst_jax.ops.levels import to_unit_rgb
+from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
-from hst_jax.weights import FILE_NAME, StoredWeights, load_weights, save_weights
 
 
 class Validator:

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import hst_jax
+from hst_jax.losses import supervised_loss
 from hst_jax.models.registry import build_model
-from hst_jax.training.losses import supervised_loss
 from tests.models.checking import random_params
 
 pytestmark = pytest.mark.full

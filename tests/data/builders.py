@@ -7,7 +7,7 @@ from PIL import Image
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import load_dataset
-from hst_jax.data.synthetic import lesion
+from hst_jax.data.sources.synthetic import lesion
 
 
 def save(path, pixels, **options):

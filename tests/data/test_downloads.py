@@ -10,7 +10,7 @@ import pytest
 import requests
 import trustme
 
-from hst_jax.data import downloads
+from hst_jax.data.sources import downloads
 from hst_jax.errors import UserError
 from tests.data.builders import ids, load, write_pairs
 from tests.serving import serve, without_dns

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from hst_jax.config.data import DataSettings
+from hst_jax.data.class_map import ClassMap
 from hst_jax.data.dataset import load_labelled
-from hst_jax.data.known import CLINICDB_TEST_FRAMES, POLYP_TEST_SETS
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.sources.known import CLINICDB_TEST_FRAMES, POLYP_TEST_SETS
 from hst_jax.errors import UserError
 from tests.data.builders import (
     groups_are_apart,

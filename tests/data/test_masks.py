@@ -10,9 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.masks import IGNORE, ClassMap, infer_classes, mask_stem, read_mask
-from hst_jax.data.synthetic import lesion
+from hst_jax.data.class_map import ClassMap
+from hst_jax.data.masks import infer_classes, read_mask
+from hst_jax.data.sources.synthetic import lesion
 from hst_jax.errors import UserError
+from hst_jax.io.names import mask_stem
+from hst_jax.labels import IGNORE
 from tests.data.builders import paletted, save, write_dicom
 
 SHAPE = lesion(1)[1]

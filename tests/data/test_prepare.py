@@ -12,9 +12,9 @@ from PIL import Image
 from hst_jax.config.data import DataSettings
 from hst_jax.data import prepare as preparing
 from hst_jax.data.dataset import Sample, load_dataset
-from hst_jax.data.images import as_picture, to_working_size
 from hst_jax.data.prepare import prepare
 from hst_jax.errors import UserError
+from hst_jax.io.images import as_picture, to_working_size
 from tests.data.builders import load, pair, save, seed_of, write_pairs
 
 

@@ -9,13 +9,13 @@ import pytest
 from PIL import Image
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.audit import audit
-from hst_jax.data.downloads import LIST_HASHES
-from hst_jax.data.images import read_image
-from hst_jax.data.known import CLINICDB_TEST_FRAMES, CLINICDB_VIDEO_STARTS
+from hst_jax.data.audit.checks import audit
 from hst_jax.data.masks import read_mask
-from hst_jax.data.sources import list_pairs
+from hst_jax.data.sources.downloads import LIST_HASHES
+from hst_jax.data.sources.known import CLINICDB_TEST_FRAMES, CLINICDB_VIDEO_STARTS
+from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.errors import UserError
+from hst_jax.io.images import read_image
 from tests.data.builders import groups_are_apart, ids, load, samples
 
 

@@ -13,8 +13,8 @@ from hst_jax.cache import cache_folder
 from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import load_labelled, seen_before
 from hst_jax.data.listing import Entry, Listing
+from hst_jax.data.sources.synthetic import lesion
 from hst_jax.data.splits import make_splits
-from hst_jax.data.synthetic import lesion
 from hst_jax.errors import UserError
 from tests.data.builders import (
     groups_are_apart,

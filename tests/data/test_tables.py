@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from hst_jax.data.manifests import read_manifest
-from hst_jax.data.tables import read_text
+from hst_jax.data.sources.manifests import read_manifest
 from hst_jax.errors import UserError
+from hst_jax.io.text_tables import read_text
 from tests.data.builders import (
     groups_are_apart,
     ids,

@@ -5,7 +5,7 @@ from PIL import Image
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import load_dataset
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 from tests.evaluation.drawing import save
 from tests.inference.stored import photograph, weights_file
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hst_jax.cli import main
-from hst_jax.evaluation.tables import Table
-from hst_jax.spreadsheet import read_csv, write_csv
+from hst_jax.evaluation.report.tables import Table
+from hst_jax.io.spreadsheet import read_csv, write_csv
 from tests.evaluation.drawing import bar, folder_flags
 
 NAMES = ["=1+1", "007", "a", "b", "c"]

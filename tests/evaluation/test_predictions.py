@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.inference.marked_png import write_mask
 from tests.data.builders import write_dicom
 from tests.evaluation.drawing import bar, folder_flags, save

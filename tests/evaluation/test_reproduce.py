@@ -6,7 +6,7 @@ import pytest
 import hst_jax
 from hst_jax.cli import main
 from hst_jax.config.presets import ABLATIONS_OF, MODELS
-from hst_jax.evaluation.published import AVERAGE, PAPER_TABLES
+from hst_jax.evaluation.comparison.published import AVERAGE, PAPER_TABLES
 from hst_jax.evaluation.runs import evaluate
 from tests.evaluation.stored_runs import labelled, stand_in_for_training
 

@@ -15,7 +15,7 @@ import hst_jax
 from hst_jax.cli import main
 from hst_jax.data import dataset
 from hst_jax.errors import UserError
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 from tests.evaluation.stored_runs import labelled, stand_in_for_training
 
 

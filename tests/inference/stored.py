@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 import hst_jax
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.models.registry import build_model, initial_variables
-from hst_jax.weights import StoredWeights, save_weights
+from hst_jax.runs.weights import StoredWeights, save_weights
 
 BINARY = ClassMap.binary()
 THREE_CLASSES = ClassMap(("background", "left", "right"), values=(0, 100, 200))

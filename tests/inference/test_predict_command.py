@@ -7,7 +7,7 @@ from PIL import Image
 import hst_jax
 from hst_jax.cli import main
 from hst_jax.errors import UserError
-from hst_jax.inference.files import predict_files
+from hst_jax.inference.outputs import predict_files
 from hst_jax.inference.segmenter import Segmenter
 from tests.inference.stored import THREE_CLASSES, photograph, random_weights, weights_file
 

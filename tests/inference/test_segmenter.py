@@ -11,12 +11,12 @@ from scipy import ndimage, special
 
 import hst_jax
 from hst_jax import sharding
-from hst_jax.data.images import image_from_array, to_working_size
 from hst_jax.errors import UserError
 from hst_jax.inference import segmenter
 from hst_jax.inference.masks import labels_from_logits, upsample
 from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.segmenter import Segmenter
+from hst_jax.io.images import image_from_array, to_working_size
 from hst_jax.models.registry import build_model
 from tests.inference.stored import THREE_CLASSES, photograph, random_weights, weights_file
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import hst_jax
-from hst_jax.data.masks import ClassMap
+from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.models.registry import build_model
-from hst_jax.weights import StoredWeights, save_weights
+from hst_jax.runs.weights import StoredWeights, save_weights
 from tests.models.checking import random_params
 
 

@@ -8,11 +8,11 @@ from flax import traverse_util
 
 import hst_jax
 from hst_jax.config.presets import ABLATIONS_OF, MODELS
-from hst_jax.data.masks import ClassMap
-from hst_jax.evaluation.overlap import mean_dice
+from hst_jax.data.class_map import ClassMap
+from hst_jax.losses import supervised_loss
+from hst_jax.metrics.overlap import mean_dice
 from hst_jax.models.registry import build_model, initial_variables
-from hst_jax.training.losses import supervised_loss
-from hst_jax.weights import StoredWeights, save_weights
+from hst_jax.runs.weights import StoredWeights, save_weights
 from tests.models.checking import random_params
 
 QUICK = ("hst_mrf", "mt_unet")

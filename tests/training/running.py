@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 import hst_jax
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 
 SPEC = "demo:unet,tiny"
 KEYS = {"model.levels": 2, "train.steps": 6, "train.validations": 2, "checkpoint.every_steps": 2}

@@ -22,7 +22,8 @@ from tensorboardX.event_file_writer import EventsWriter
 
 from hst_jax import sharding
 from hst_jax.errors import UserError
-from hst_jax.training import journal, lock
+from hst_jax.runs import lock
+from hst_jax.training import journal
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.state import TrainState
 from tests.training.running import results, train

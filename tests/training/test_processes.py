@@ -8,7 +8,7 @@ import socket
 import numpy as np
 import pytest
 
-from hst_jax.runs import Run
+from hst_jax.runs.folder import Run
 from tests.training.running import finish, launch, launch_training, losses, results, wait_until
 
 pytestmark = pytest.mark.full

@@ -18,11 +18,12 @@ from tensorboardX.event_file_writer import EventsWriter
 
 import hst_jax
 from hst_jax.errors import UserError
-from hst_jax.runs import Run
-from hst_jax.training import journal, lock, progress, run
+from hst_jax.runs import lock
+from hst_jax.runs.folder import Run
+from hst_jax.runs.weights import load_weights
+from hst_jax.training import journal, progress, run
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.progress import Progress
-from hst_jax.weights import load_weights
 from tests.training.running import SPEC, losses, overrides, results, train, write_data
 
 

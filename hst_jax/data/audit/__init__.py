@@ -1,0 +1,1 @@
+"""What is learnt of a data set, and checked, before training."""

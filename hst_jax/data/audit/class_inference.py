@@ -1,0 +1,216 @@
+"""Choosing one class mapping for all the masks of a data set."""
+
+import collections
+import dataclasses
+import shlex
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import Float
+
+from hst_jax.config.data import DataSettings
+from hst_jax.data.class_map import ClassMap
+from hst_jax.errors import UserError
+from hst_jax.io.mask_values import (
+    COLOUR,
+    MAX_INDEX,
+    NOISE,
+    MaskSummary,
+    brightness,
+    channels,
+    code_of,
+    spelled,
+    value_of,
+)
+from hst_jax.io.names import some
+
+_WHITES = {1, 255, 65535}
+_MAX_CLASSES = 64  # More than these must be listed: they are more often blur or instance numbers.
+
+
+def choose_classes(masks: Mapping[str, MaskSummary], settings: DataSettings) -> ClassMap:
+    """The mapping that `settings` lists, or else the only one that fits the named masks."""
+    ignored = {code_of(value) for value in settings.ignore}
+    masks = {name: _without(mask, ignored) for name, mask in masks.items()}
+    palette = _shared_palette(masks)
+    if settings.mask_rule:
+        classes = dataclasses.replace(ClassMap.binary(), rule=settings.mask_rule)
+    elif settings.classes:
+        classes = _listed([code_of(value) for value in settings.classes], {})
+    elif is_binary(masks):
+        classes = ClassMap.binary()
+    else:
+        classes = _listed(_class_codes(masks, palette), palette)
+    return with_names(dataclasses.replace(classes, ignore=settings.ignore), settings.class_names)
+
+
+def with_names(classes: ClassMap, names: tuple[str, ...]) -> ClassMap:
+    """The same mapping under the user's names, if any, which may leave out the background."""
+    names = names or classes.names
+    if len(names) == classes.count - 1 and "background" not in names:
+        names = ("background", *names)
+    if len(names) != classes.count:
+        raise UserError(
+            f"data.class_names has {len(names)} names, but the masks have {classes.count} classes "
+            f"({classes.describe()}). Name each, or list the classes in data.classes."
+        )
+    return dataclasses.replace(classes, names=names)
+
+
+def _without(mask: MaskSummary, ignored: set[int]) -> MaskSummary:
+    spellings = zip(mask.values, mask.indices or mask.values, strict=True)
+    kept = [place for place, spelling in enumerate(spellings) if ignored.isdisjoint(spelling)]
+    values = [mask.values[place] for place in kept]
+    return dataclasses.replace(
+        mask,
+        values=values,
+        counts=[mask.counts[place] for place in kept],
+        solid=sorted(set(mask.solid) & set(values)),
+        indices=[mask.indices[place] for place in kept] if mask.indices else [],
+    )
+
+
+def _shared_palette(masks: Mapping[str, MaskSummary]) -> dict[int, int]:
+    """Each colour's index, if all palette files agree. Optimisers renumber them file by file."""
+    entries = {
+        entry for mask in masks.values() for entry in zip(mask.values, mask.indices, strict=False)
+    }
+    palette = dict(entries)
+    agree = len(entries) == len(palette) == len(set(palette.values()))
+    return palette if agree and palette.get(0, 0) == 0 else {}
+
+
+def _listed(codes: list[int], palette: dict[int, int]) -> ClassMap:
+    is_palette = all(code in palette for code in codes)
+    values = [palette[code] for code in codes] if is_palette else codes
+    names = [f"class_{v - COLOUR:06x}" if v >= COLOUR else f"class_{v}" for v in values[1:]]
+    return ClassMap(
+        names=("background", *(names if len(names) > 1 else ["foreground"])),
+        values=tuple(map(value_of, values)),
+        colours=tuple(map(value_of, codes)) if is_palette else (),
+    )
+
+
+def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
+    """Whether every file is one foreground on black, and it is the same one in all."""
+    # One or two thin shades may be an outline drawn as a class, unless other files are blurred.
+    has_blur = any(
+        len(mask.values) > 4 and not _looks_indexed(mask) and _is_one_shape(mask)
+        for mask in masks.values()
+    )
+    foregrounds = set()
+    for mask in masks.values():
+        found = _foregrounds(mask, has_blur)
+        if len(found) > 1:
+            return False
+        foregrounds |= found
+    tints = {code for code in foregrounds - _WHITES if channels(code).min() < 255 - NOISE}
+    # White in some files and one colour in others are two tools' ways to write the same thing.
+    if foregrounds & _WHITES and all(code >= COLOUR for code in tints):
+        return _are_alike(tints)
+    if foregrounds and max(foregrounds) <= MAX_INDEX:
+        return len(foregrounds) == 1
+    return _are_alike(foregrounds)
+
+
+def _are_alike(codes: set[int]) -> bool:
+    return not codes or np.ptp(channels(list(codes)), axis=0).max() <= NOISE
+
+
+def _foregrounds(mask: MaskSummary, has_blur: bool) -> set[int]:
+    """The values besides black that may be classes, leaving out what is surely blur or noise."""
+    if mask.unclear > 0.25 and len(mask.values) > 8:  # a photograph or a probability map
+        return set(mask.values)
+    if mask.lossy:
+        return {code for code in mask.solid if channels(code).max() > NOISE}
+    values = set(mask.values) - {0}
+    if len(values) < 2 or not _is_one_shape(mask):
+        return values
+    peak, shares = _shares(mask)
+    is_noise = np.minimum(shares, 1 - shares).max() <= NOISE / 255
+    if not has_blur and (_looks_indexed(mask) or not is_noise):
+        return values
+    # A blurred speck never reaches the foreground's level, so it says nothing about that.
+    return {peak} if peak in mask.solid else set()
+
+
+def _shares(mask: MaskSummary) -> tuple[int, Float[np.ndarray, " values"]]:
+    """The brightest value, and how much of it each value is."""
+    peak = mask.values[int(brightness(mask.values).argmax())]
+    full = channels(peak)
+    return peak, channels(mask.values) @ full / max(full @ full, 1)
+
+
+def _is_one_shape(mask: MaskSummary) -> bool:
+    """Whether all values are shades of the brightest, and the darker ones fill no region."""
+    peak, shares = _shares(mask)
+    if peak <= MAX_INDEX:
+        return False
+    off_colour = np.abs(channels(mask.values) - shares[:, None] * channels(peak)).max()
+    # A noisy file, such as a JPEG saved again as PNG, also has flat patches near black and white.
+    is_noisy = len(mask.values) > 2 * len(mask.solid) or np.sum(shares > 1 - NOISE / 255) > 1
+    margin = NOISE / 255 if is_noisy else 1e-6
+    is_between = np.minimum(shares, 1 - shares) > margin
+    return off_colour <= NOISE and not np.isin(mask.values, mask.solid)[is_between].any()
+
+
+def _looks_indexed(mask: MaskSummary) -> bool:
+    return 1 in mask.values and _has_void_label(mask.values)
+
+
+def _has_void_label(values: list[int]) -> bool:
+    """Indices beside 255, which by one convention marks pixels to ignore."""
+    return 255 in values and 0 < max(set(values) - {255}, default=0) <= MAX_INDEX
+
+
+def _class_codes(masks: Mapping[str, MaskSummary], palette: dict[int, int]) -> list[int]:
+    """The classes of a set that is not plainly binary, background first."""
+    pixels: collections.Counter[int] = collections.Counter()
+    for mask in masks.values():
+        pixels.update(dict(zip(mask.values, mask.counts, strict=True)))
+    if not pixels.keys() <= palette.keys():
+        # Files of bare indices beside palette files mean the same classes.
+        for code, index in palette.items():
+            if index != code and index not in palette and index in pixels:
+                pixels[code] += pixels.pop(index)
+    is_palette = pixels.keys() <= palette.keys()
+    codes = sorted(pixels, key=palette.__getitem__ if is_palette else None)
+    numbers = [palette[code] for code in codes] if is_palette else codes
+    solid = {code for mask in masks.values() for code in mask.solid}
+    example = max(masks, key=lambda name: len(masks[name].values))
+
+    if _has_void_label(numbers) or numbers[0] < 0:
+        void = min(numbers) if numbers[0] < 0 else 255
+        raise UserError(
+            f"The masks hold {some(numbers, 12)} (see {example}), and {void} could be a class or "
+            f"mark pixels to leave out. Set --config.data.ignore={void} or "
+            f"--config.data.classes={','.join(map(str, numbers))}."
+        )
+    are_indices = numbers[-1] <= MAX_INDEX
+    are_few_colours = max(codes) >= COLOUR and len(codes) <= 8
+    is_exact = not any(mask.lossy for mask in masks.values()) and len(codes) <= _MAX_CLASSES
+    if not is_exact or not (are_indices or are_few_colours or solid >= set(codes) - {0}):
+        raise _ambiguous(codes, solid, pixels, example)
+    if 0 not in pixels and not is_palette and max(codes) >= COLOUR:
+        codes.sort(key=lambda code: code != pixels.most_common(1)[0][0])
+    return codes
+
+
+def _ambiguous(
+    codes: list[int], solid: set[int], pixels: collections.Counter[int], example: str
+) -> UserError:
+    likely = codes
+    if len(codes) > 8:
+        likely = []
+        for code in sorted(solid | {0}, key=lambda code: -pixels[code]):
+            if all(np.abs(channels(code) - channels(kept)).max() > NOISE for kept in likely):
+                likely.append(code)
+    listed = shlex.quote(",".join(spelled(code) for code in sorted(likely)[:12]))
+    return UserError(
+        f"The masks hold {len(codes)} values ({some([spelled(code) for code in codes])}; see "
+        f"{example}), which could be classes or blur. Settle it with --config.data.classes=\n"
+        f"  {listed}  if these are the classes, "
+        "background first; edges then join their neighbours\n"
+        "  binary  to cut at half range\n"
+        "  nonzero  to make everything but 0 foreground"
+    )

@@ -1,0 +1,59 @@
+"""One picture of many pairs, with each mask laid over its image as training will see it."""
+
+import colorsys
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageDraw
+
+from hst_jax.data.audit.checks import Audit
+from hst_jax.data.dataset import Sample
+from hst_jax.labels import IGNORE
+from hst_jax.parallel import in_parallel
+
+_SIDE, _CAPTION, _COLUMNS = 192, 16, 8
+_SHOWN, _SHOWN_PAIRS = 32, 8
+
+
+def write_contact_sheet(found: Audit, samples: Sequence[Sample], path: Path) -> None:
+    """Pairs from the emptiest mask to the fullest, each class, and then some near duplicates."""
+    by_id = {sample.id: sample for sample in samples}
+    pixels = {name: np.array(found.pixels[name]) for name in by_id}
+    ordered = sorted(by_id, key=lambda name: pixels[name][1:].sum() / max(pixels[name].sum(), 1))
+    chosen = {ordered[round(place)] for place in np.linspace(0, len(ordered) - 1, _SHOWN)}
+    chosen |= {ordered[place] for place in np.argmax([pixels[name] for name in ordered], axis=0)}
+    cells = [(name, name) for name in ordered if name in chosen]
+    first_twin = -(-len(cells) // _COLUMNS) * _COLUMNS
+    places = list(range(len(cells)))
+    twins = [names[:2] for names in found.duplicates + found.near_pairs]
+    for pair in [names for names in twins if set(names) <= by_id.keys()][:_SHOWN_PAIRS]:
+        cells += [(pair[0], pair[0]), (pair[1], f"like left: {pair[1]}")]
+    places += range(first_twin, first_twin + len(cells) - len(places))
+
+    height = _SIDE + _CAPTION
+    sheet = Image.new("RGB", (_COLUMNS * _SIDE, (places[-1] // _COLUMNS + 1) * height))
+    largest = max(sample.shape[0] * sample.shape[1] for sample in samples)
+    overlays = in_parallel(_overlay, [by_id[name] for name, _ in cells], largest)
+    for place, (_, caption), overlay in zip(places, cells, overlays, strict=True):
+        cell = Image.new("RGB", (_SIDE - 2, height))
+        cell.paste(Image.fromarray(overlay), (0, _CAPTION))
+        ImageDraw.Draw(cell).text((2, 3), caption.encode(errors="replace").decode())
+        sheet.paste(cell, (place % _COLUMNS * _SIDE, place // _COLUMNS * height))
+    sheet.save(path)
+
+
+def _overlay(sample: Sample) -> UInt8[np.ndarray, "height width 3"]:
+    size = [max(1, round(side * _SIDE / max(sample.shape))) for side in sample.shape[::-1]]
+    image = cv2.resize(sample.image(), size, interpolation=cv2.INTER_AREA)
+    labels = cv2.resize(sample.mask(), size, interpolation=cv2.INTER_NEAREST_EXACT)
+    # Steps of the golden ratio keep neighbouring classes far apart in hue.
+    colours = np.array([colorsys.hsv_to_rgb((0.72 + 0.618 * n) % 1, 1, 1) for n in range(256)])
+    colours[IGNORE] = 0.5
+    is_edge = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
+    cover = ((labels > 0) * np.where(is_edge, 1, 0.25))[..., None]
+    return np.rint(
+        255 * (image * (1 - cover) + colours[labels.astype(int)] * cover).clip(0, 1)
+    ).astype(np.uint8)

@@ -1,0 +1,110 @@
+"""Decoding every pair once, to learn all that the audit needs. The findings are cached."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hst_jax.config.data import DataSettings
+from hst_jax.console import track
+from hst_jax.data.audit.duplicates import Signature
+from hst_jax.data.listing import Entry
+from hst_jax.data.store import key_of, local_cache, recall, remember, stamp
+from hst_jax.errors import UserError
+from hst_jax.io.decoding import decode
+from hst_jax.io.images import shades
+from hst_jax.io.mask_values import MaskPixels, MaskSummary
+from hst_jax.parallel import in_parallel
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """What one readable pair holds."""
+
+    content: str  # a digest of both files
+    shape: list[int]  # upright
+    orientation: int
+    is_8_bit: bool
+    patient: str | None
+    signature: str
+    mask_shape: list[int]
+    mask_orientation: int
+    mask: MaskSummary
+
+
+def survey(entries: Sequence[Entry], settings: DataSettings) -> tuple[dict[str, Facts], list[str]]:
+    """The facts of each readable pair by its id, and a problem for each unreadable file."""
+    form = [field.name for kind in (Facts, MaskSummary) for field in dataclasses.fields(kind)]
+    name = key_of(origin(settings), settings.window, form)
+    store = local_cache(settings) / "surveys" / f"{name}.json"
+    stored = recall(store)
+    keys = {entry.id: key_of(stamp(entry.image), stamp(entry.mask)) for entry in entries}
+    found = {key: stored[key] for key in keys.values() if key in stored}
+    problems: list[str] = []
+    if new := [entry for entry in entries if keys[entry.id] not in found]:
+        results = in_parallel(lambda entry: _examine(entry, settings.window), new)
+        for result, entry in zip(track(results, "Checking files", len(new)), new, strict=True):
+            if isinstance(result, Facts):
+                found[keys[entry.id]] = {**vars(result), "mask": vars(result.mask)}
+            else:
+                problems += result
+        remember(store, found)
+    facts = {name: _restore(found[key]) for name, key in keys.items() if key in found}
+    return facts, problems
+
+
+def origin(settings: DataSettings) -> list[Any]:
+    """Names a data set's place, so that its newest findings replace its older ones."""
+    root = str(Path(settings.root).absolute()) if settings.root else settings.source
+    return [root, settings.tfds_name, settings.synthetic_count]
+
+
+def _restore(stored: dict[str, Any]) -> Facts:
+    return Facts(**{**stored, "mask": MaskSummary(**stored["mask"])})
+
+
+def _examine(entry: Entry, window: Sequence[float]) -> Facts | list[str]:
+    fields: dict[str, Any] = {}
+    problems = []
+    for examine in (lambda: _image_facts(entry.image, window), lambda: _mask_facts(entry.mask)):
+        try:
+            fields |= examine()
+        except UserError as error:
+            problems.append(str(error))
+    return problems or Facts(content=_digest(entry.image) + _digest(entry.mask), **fields)
+
+
+def _image_facts(path: Path, window: Sequence[float]) -> dict[str, Any]:
+    raster = decode(path)
+    picture = shades(raster, window, path)
+    if picture.ndim == 3 and not np.ptp(picture[::16, ::16], axis=2).any():
+        is_grey = (picture[..., 1:] == picture[..., :1]).all()
+        picture = picture[..., 0] if is_grey else picture  # the same digest as its one-channel twin
+    picture = np.ascontiguousarray(picture)
+    digest = hashlib.sha256(repr(picture.shape).encode())
+    digest.update(picture.data)
+    return {
+        "shape": list(picture.shape[:2]),
+        "orientation": raster.orientation,
+        "is_8_bit": raster.pixels.itemsize == 1,
+        "patient": raster.patient,
+        "signature": Signature.of(picture, digest.hexdigest()[:20]).to_text(),
+    }
+
+
+def _mask_facts(path: Path) -> dict[str, Any]:
+    raster = decode(path)
+    mask = MaskPixels.of(raster, path)
+    return {
+        "mask_shape": list(mask.codes.shape),
+        "mask_orientation": raster.orientation,
+        "mask": MaskSummary.of(mask),
+    }
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]

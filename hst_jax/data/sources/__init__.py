@@ -1,0 +1,1 @@
+"""Where pairs of images and masks come from."""

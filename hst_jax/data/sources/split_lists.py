@@ -1,0 +1,134 @@
+"""Lists such as train.txt and val.txt, which name the images of each split."""
+
+import collections
+import re
+import unicodedata
+from pathlib import Path
+
+from hst_jax.data.listing import SPLIT_WORDS, SPLITS, Entry, Listing
+from hst_jax.data.sources.layouts import words
+from hst_jax.data.sources.manifests import read_groups
+from hst_jax.errors import UserError
+from hst_jax.io.names import image_stem, mask_stem, some, stem
+from hst_jax.io.text_tables import as_number, read_text, rows_of
+
+_LIST_WORDS = {"list", "split", "set", "id", "file", "name", "image", "filename", "case", "path"}
+
+Index = dict[str, list[Entry]]  # by each way to write their names
+
+
+def find_split_lists(candidates: list[Path]) -> dict[str, Path]:
+    """The files named like train.txt, val_list.txt or test.csv, by the split that they list."""
+    found = collections.defaultdict(list)
+    for path in candidates:
+        rest = [word for word in words(path.stem) if word not in _LIST_WORDS]
+        if len(rest) == 1 and rest[0] in SPLIT_WORDS and not re.search(r"\d", path.stem):
+            found[SPLIT_WORDS[rest[0]]].append(path)
+    for paths in found.values():
+        if len({path.read_bytes() for path in paths}) > 1:
+            raise UserError(f"{some(paths)} list the same split differently. Keep one of them.")
+    return {split: found[split][0] for split in SPLITS if split in found}
+
+
+def apply_split_lists(listing: Listing, lists: dict[str, Path]) -> None:
+    """Give each entry the split that lists it. A list may name more images than are here."""
+    index = _index(listing)
+    listed: dict[str, str] = {}
+    for split, path in lists.items():
+        absent = []
+        for line, name in _names(path, index):
+            entries = _look_up(name, index)
+            if not entries:
+                absent.append(name)
+            elif len(entries) > 1:
+                listing.problems.append(
+                    f"{path}, line {line}: {name} could be "
+                    f"{some([entry.id for entry in entries])}. Write its folder too."
+                )
+            elif listed.setdefault(entries[0].id, split) != split:
+                other = lists[listed[entries[0].id]].name
+                listing.problems.append(
+                    f"{path}, line {line}: {name} is also in {other}. Keep it in one list."
+                )
+        if absent:
+            # A list that is wholly absent changes what the score means.
+            told = listing.remarks if split in listed.values() else listing.notes
+            told.append(f"{len(absent)} names in {path.name} are of no pair here: {some(absent)}.")
+    if listed:
+        _assign(listing, listed)
+        listing.split_origin = " and ".join(path.name for path in lists.values())
+    elif "train" in lists:
+        listing.problems.append(
+            f"{lists['train']} names none of the images, which are called "
+            f"{some([entry.id for entry in listing.entries], 3)}. List those names, one a line."
+        )
+
+
+def apply_list_groups(listing: Listing, lists: dict[str, Path]) -> None:
+    """A list such as train.csv may also have a column of patients."""
+    groups = {split: read_groups(path, listing) for split, path in lists.items()}
+    index = _index(listing) if any(groups.values()) else {}
+    for split, rows in groups.items():
+        for name, group in rows:
+            for entry in _look_up(name, index):
+                if entry.split == split:
+                    entry.group, listing.group_kind = group, "the groups of the split lists"
+
+
+def _index(listing: Listing) -> Index:
+    index: Index = collections.defaultdict(list)
+    for entry in listing.entries:
+        for name in _spellings(entry):
+            index[name].append(entry)
+    return index
+
+
+def _assign(listing: Listing, listed: dict[str, str]) -> None:
+    has_train = "train" in {*listed.values(), *(entry.split for entry in listing.entries)}
+    for entry in listing.entries:
+        entry.split = listed.get(entry.id, entry.split or ("" if has_train else "train"))
+    unlisted = [entry for entry in listing.entries if not entry.split]
+    if unlisted and {entry.split for entry in listing.entries} == {"", "train"}:
+        listing.notes.append(f"The {len(unlisted)} images in no list are the test set.")
+        for entry in unlisted:
+            entry.split = "test"
+    elif unlisted:
+        names = some([entry.id for entry in unlisted])
+        listing.notes.append(f"Left out {len(unlisted)} images that are in no list: {names}.")
+        listing.entries = [entry for entry in listing.entries if entry.split]
+
+
+def _names(path: Path, index: Index) -> list[tuple[int, str]]:
+    """The column that names the most images, with its line numbers."""
+    text, columns = read_text(path), []
+    for delimiter in "\x1f,;\t ":  # The first never occurs, and so gives whole lines.
+        rows = [row for row in rows_of(text, delimiter) if not row[1][0].startswith(("#", "sep="))]
+        # A first row that starts with an empty cell is pandas's header, over its row numbers.
+        skip = int(len(rows) > 1 and not rows[0][1][0] and bool(rows[1][1][0]))
+        for place in range(skip, min(max((len(cells) for _, cells in rows), default=0), 8)):
+            cells = [(line, "".join(row[place : place + 1])) for line, row in rows[skip:]]
+            columns.append([(line, cell) for line, cell in cells if cell])
+
+    def matched(column: list[tuple[int, str]]) -> int:
+        return len({entry.id for _, name in column for entry in _look_up(name, index)[:1]})
+
+    names = max(columns, key=matched, default=[])
+    has_heading = names and not matched(names[:1]) and set(words(names[0][1])) <= _LIST_WORDS
+    return names[1:] if has_heading and not re.search(r"\d", names[0][1]) else names
+
+
+def _spellings(entry: Entry) -> set[str]:
+    parts = [*entry.image.parts[:-1], stem(entry.image)]
+    names = {"/".join(parts[start:]) for start in range(len(parts))}
+    names |= {"/".join([*entry.folders[start:], parts[-1]]) for start in range(len(entry.folders))}
+    loose = (parts[-1].removesuffix("_0000"), image_stem(entry.image), mask_stem(entry.mask))
+    names |= {f"~{as_number(name)}" for name in (*loose, stem(entry.mask))}
+    return {unicodedata.normalize("NFC", name).casefold() for name in names}
+
+
+def _look_up(name: str, index: Index) -> list[Entry]:
+    """The entries that match the longest tail of a written path."""
+    *folders, last = name.replace("\\", "/").casefold().split("/")
+    tails = ["/".join([*folders[start:], stem(last)]) for start in range(len(folders) + 1)]
+    tails.append(f"~{as_number(stem(last))}")
+    return next((index[tail] for tail in tails if tail in index), [])

@@ -1,0 +1,1 @@
+"""Evaluations beside one another, and beside the papers' figures."""

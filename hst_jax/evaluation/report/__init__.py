@@ -1,0 +1,1 @@
+"""Scores as words, tables and a page."""

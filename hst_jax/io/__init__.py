@@ -1,0 +1,1 @@
+"""One file in, an array with its geometry out, and back."""

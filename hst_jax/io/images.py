@@ -1,0 +1,138 @@
+"""The one reader of images, for training, evaluation and prediction."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from jaxtyping import Float32, Shaped, UInt
+from PIL import Image, ImageOps
+
+from hst_jax.errors import UserError
+from hst_jax.io import dicom
+from hst_jax.io.decoding import decode, is_dicom
+from hst_jax.io.raster import Raster, check_extent, split_alpha, upright
+
+Picture = Float32[np.ndarray, "height width 3"]
+# Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
+Shades = Shaped[np.ndarray, "height width *rgb"]
+
+_OVERSHOOT = 0.25  # Cubic resizing and sharpening push floats this far out of [0, 1].
+_NEARLY_BLACK = 16  # Fractions that stay below this were never on a scale to 255.
+
+
+def read_image(path: str | os.PathLike[str], window: Sequence[float] = ()) -> Picture:
+    """Read a file as RGB in [0, 1], upright as a viewer shows it.
+
+    `window` is the (low, high) range that becomes black to white in an image of more than 8 bits.
+    """
+    return as_picture(shades(decode(path), window, path))
+
+
+def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
+    """Take a grey, RGB or RGBA array, channels last, as a file of the same values would be read.
+
+    uint8 is divided by 255. Booleans, and floats within 0.25 of [0, 1], are clipped to that range.
+    Anything else goes through `window`. Without one, 0-255 values that were only cast to a wider
+    type are divided by 255, and all others are stretched from their lowest to their highest.
+    """
+    if isinstance(array, Image.Image):
+        array = ImageOps.exif_transpose(array)
+        array = array.convert("RGB") if array.mode in ("P", "PA", "CMYK", "YCbCr", "HSV") else array
+    pixels = np.asarray(array)
+    is_flat = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
+    if not is_flat or pixels.size == 0 or pixels.dtype.kind not in "buif":
+        raise UserError(
+            f"An image must be numbers of shape (height, width) or (height, width, 1 to 4 "
+            f"channels), but this array is {pixels.dtype} of shape {pixels.shape}. Put channels "
+            "last, and pass the slices of a volume or a batch one at a time."
+        )
+    check_extent("The array", *pixels.shape[:2])
+    return as_picture(shades(Raster(**split_alpha(pixels)), window, "The array"))
+
+
+def read_spacing(path: str | os.PathLike[str]) -> tuple[float, float] | None:
+    """Millimetres between rows and between columns. Only DICOM's are trusted: DPI is for print."""
+    return dicom.spacing(dicom.open_dicom(Path(path))) if is_dicom(Path(path)) else None
+
+
+def read_patient(path: Path) -> str | None:
+    """A hash of DICOM's PatientID."""
+    return dicom.hashed_patient(dicom.open_dicom(path)) if is_dicom(path) else None
+
+
+def to_working_size(image: Picture, size: int) -> Float32[np.ndarray, "size size 3"]:
+    """The one resize. Its result is rounded as prepared records store it, so both are equal."""
+    return as_picture(working_levels(image, size))
+
+
+def working_levels(image: Picture, size: int) -> UInt[np.ndarray, "size size channels"]:
+    """The resized image as integers: 8-bit RGB, or one 16-bit channel if it is grey."""
+    height, width = image.shape[:2]
+    # Averaging along an axis that shrinks avoids aliasing; one that grows is interpolated.
+    small = cv2.resize(image, (min(width, size), min(height, size)), interpolation=cv2.INTER_AREA)
+    square = cv2.resize(small, (size, size), interpolation=cv2.INTER_LINEAR).clip(0, 1)
+    if np.abs(square - square[..., :1]).max() < 1e-6:
+        return np.rint(square[..., :1] * 65535).astype(np.uint16)
+    return np.rint(square * 255).astype(np.uint8)
+
+
+def as_picture(levels: Shaped[np.ndarray, "height width *rgb"]) -> Picture:
+    """Unsigned integers over their type's range, or floats in [0, 1], as float32 RGB."""
+    white = np.float32(np.iinfo(levels.dtype).max if levels.dtype.kind == "u" else 1)
+    picture = np.divide(levels, white, dtype=np.float32, order="C")
+    return picture if picture.shape[2:] == (3,) else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
+
+
+def shades(raster: Raster, window: Sequence[float], name: object) -> Shades:
+    """What a viewer would show of a raster."""
+    pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise UserError(f"{name} holds NaN or infinite values. Replace them with numbers.")
+    if raster.rescale != (1, 0):
+        slope, intercept = raster.rescale
+        values = pixels.astype(np.float32) * slope + intercept
+        pixels = _windowed(values, window or raster.window or _own_range(values))
+    elif raster.window:
+        pixels = _windowed(pixels, window if window and pixels.itemsize > 1 else raster.window)
+    else:
+        pixels = _scaled(pixels, window)
+    if raster.inverted:
+        pixels = (255 if pixels.dtype == np.uint8 else 1) - pixels
+    return upright(pixels, raster.orientation)
+
+
+def _scaled(pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]) -> Shades:
+    if pixels.dtype == np.uint8:
+        return pixels
+    low, high = float(pixels.min()), float(pixels.max())
+    if pixels.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return pixels.astype(np.float32).clip(0, 1)
+    if window:
+        return _windowed(pixels, window)
+    was_cast = low >= 0 and high <= 255 and (pixels.itemsize > 2 or pixels.dtype.kind == "f")
+    if was_cast and ((pixels.ndim == 3 and high > _NEARLY_BLACK) or not (pixels % 1).any()):
+        return pixels.astype(np.float32) / 255
+    if pixels.dtype == np.uint16 and not (pixels % 257).any():  # 8 bits, widened by an editor
+        return (pixels // 257).astype(np.uint8)
+    return _windowed(pixels, _own_range(pixels))
+
+
+def _own_range(pixels: Shaped[np.ndarray, "height width *rgb"]) -> tuple[float, float]:
+    """Lowest to highest, unless a few hot pixels or a burnt-in mark would flatten the rest."""
+    low, high = float(pixels.min()), float(pixels.max())
+    step = max(1, round(pixels.size**0.5 / 1000))
+    inner_low, inner_high = np.percentile(pixels[::step, ::step].astype(np.float32), (0.5, 99.5))
+    if 0 < inner_high - inner_low < (high - low) / 8:
+        return float(inner_low), float(inner_high)
+    return low, high if high > low else low + 1
+
+
+def _windowed(pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]) -> Shades:
+    low, high = window
+    values = pixels.astype(np.float32)
+    values -= low
+    values /= high - low
+    return values.clip(0, 1, out=values)

@@ -1,0 +1,192 @@
+"""What a mask file holds, before any of it is called a class."""
+
+import dataclasses
+from typing import Any
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32, Integer
+
+from hst_jax.errors import UserError
+from hst_jax.io.raster import Raster, upright
+
+# A code is a grey value, or COLOUR + 0xRRGGBB, so that one integer array holds either.
+COLOUR = 1 << 24
+Codes = Integer[np.ndarray, "height width"]
+Value = int | tuple[int, ...]
+
+MAX_INDEX = 31  # Values up to here are too dark to be meant as brightness.
+NOISE = 24  # How far compression moves a value, out of 255.
+_MAX_LISTED = 300
+
+
+def code_of(value: Any) -> int:
+    if isinstance(value, int):
+        return value
+    red, green, blue = (int(part) for part in value)
+    return red if red == green == blue else COLOUR + (red << 16 | green << 8 | blue)
+
+
+def value_of(code: int) -> Value:
+    return tuple(int(part) for part in channels(code)) if code >= COLOUR else code
+
+
+def spelled(code: int) -> str:
+    """As the user would type it in `data.classes`."""
+    return str(value_of(code)).replace(" ", "")
+
+
+def channels(codes: Any) -> Float32[np.ndarray, "*shape 3"]:
+    codes = np.asarray(codes, np.int64)[..., None]
+    return np.where(codes >= COLOUR, codes >> np.array([16, 8, 0]) & 255, codes).astype(np.float32)
+
+
+def brightness(codes: Any) -> Float32[np.ndarray, "*shape"]:
+    """Luma, which JPEG keeps at full resolution where it halves that of colour."""
+    return np.round(channels(codes) @ np.array([0.299, 0.587, 0.114]), 3).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskPixels:
+    """An upright mask as codes, with the distinct ones counted."""
+
+    codes: Codes
+    values: Integer[np.ndarray, " distinct"]
+    counts: Integer[np.ndarray, " distinct"]
+    indices: dict[int, int]  # the palette index of each code, in a palette file
+    lossy: bool
+
+    @classmethod
+    def of(cls, raster: Raster, name: object) -> "MaskPixels":
+        indices: dict[int, int] = {}
+        if raster.palette is None:
+            codes = _plain_codes(raster, name)
+        else:
+            used = _count(raster.pixels)[0].tolist()
+            table = np.zeros(len(raster.palette), np.int32)
+            table[used] = [code_of(raster.palette[index]) for index in used]
+            indices = {int(table[index]): index for index in used}
+            # Where two indices share a colour, only the indices tell the classes apart.
+            codes = table[raster.pixels] if len(indices) == len(used) else raster.pixels
+            indices = indices if len(indices) == len(used) else {}
+        if raster.alpha is not None and raster.alpha.min() < max(raster.alpha.max(), 1):
+            codes = _without_transparent(codes, raster.alpha)
+        codes = np.ascontiguousarray(upright(codes, raster.orientation))
+        values, counts = _count(codes)
+        indices = indices if set(indices) == set(values.tolist()) else {}
+        return cls(codes, values, counts, indices, raster.lossy)
+
+    def paint(self, labels: Integer[np.ndarray, " distinct"]) -> Codes:
+        """Replace each of `values` by its label."""
+        if self.codes.dtype == np.uint8:
+            table = np.zeros(256, np.uint8)
+            table[self.values] = labels
+            return cv2.LUT(self.codes, table)
+        runs, lengths = _runs(self.codes)
+        painted = np.asarray(labels, np.uint8)[np.searchsorted(self.values, runs)]
+        return np.repeat(painted, lengths).reshape(self.codes.shape)
+
+    def solid(self) -> list[int]:
+        """The codes that fill regions, unlike blur and ringing, which only line their edges."""
+        if self.lossy:
+            return self._plateaus()
+        inner, counts = _count(self.codes[1:-1, 1:-1][_is_interior(self.codes)])
+        totals = self.counts[np.searchsorted(self.values, inner)]
+        return inner[counts >= np.maximum(totals / 5, 2)].tolist()
+
+    def _plateaus(self) -> list[int]:
+        step = max(1, round(self.codes.size**0.5 / 400))
+        codes = self.codes[::step, ::step]
+        colours = codes[..., None] if codes.dtype == np.uint8 else channels(codes)
+        spread = cv2.morphologyEx(colours, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+        values, counts = _count(codes[np.atleast_3d(spread).max(axis=2) <= NOISE / 3])
+        least = max(8, np.count_nonzero(colours.max(axis=2) > NOISE) / 50)
+        plateaus = []
+        while len(values):
+            commonest = int(values[counts.argmax()])
+            near = np.abs(channels(values) - channels(commonest)).max(axis=1) <= NOISE
+            if counts[near].sum() < least:
+                break
+            plateaus.append(commonest)
+            values, counts = values[~near], counts[~near]
+        return plateaus
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskSummary:
+    """What choosing a data set's classes needs to know of one file."""
+
+    values: list[int]  # the commonest, if there are hundreds
+    counts: list[int]
+    solid: list[int]
+    indices: list[int]  # one for each value, in a palette file
+    lossy: bool
+    unclear: float  # the share of pixels that are like neither black, white nor a solid value
+
+    @classmethod
+    def of(cls, mask: MaskPixels) -> "MaskSummary":
+        kept = np.sort(np.argsort(-mask.counts, kind="stable")[:_MAX_LISTED])
+        values = mask.values[kept].tolist()
+        indices = [mask.indices[value] for value in values] if mask.indices else []
+        solid = mask.solid()[:_MAX_LISTED]
+        colours, is_clear = channels(mask.values), np.zeros(len(mask.values), bool)
+        for code in (0, 255, *solid[:8]):
+            is_clear |= np.abs(colours - channels(code)).max(axis=1) <= 2 * NOISE
+        unclear = float(mask.counts[~is_clear].sum() / mask.counts.sum())
+        return cls(values, mask.counts[kept].tolist(), solid, indices, mask.lossy, unclear)
+
+
+def _plain_codes(raster: Raster, name: object) -> Codes:
+    pixels = raster.pixels
+    if raster.inverted and pixels.dtype.kind == "u":
+        pixels = ~pixels
+    if pixels.dtype.kind == "f":
+        is_whole = not (pixels % 1).any()
+        if not is_whole and not 0 <= pixels.min() <= pixels.max() <= 255:
+            raise UserError(f"{name} holds values that are no labels. Save it as whole numbers.")
+        scale = 255 if not is_whole and pixels.max() <= 1 else 1
+        pixels = np.rint(pixels * scale).astype(np.int32)
+    if pixels.ndim == 2:
+        return pixels if pixels.dtype == np.uint8 else pixels.astype(np.int32)
+    red, green, blue = np.moveaxis(pixels, -1, 0)
+    is_grey = (red == green) & (green == blue)
+    if is_grey.all():
+        return red if red.dtype == np.uint8 else red.astype(np.int32)
+    if pixels.max() > 255:
+        return _plain_codes(Raster((pixels >> 8).astype(np.uint8)), name)
+    codes = np.ones(red.shape, np.int32)  # three shifts make this COLOUR
+    for channel in (red, green, blue):
+        codes <<= 8
+        codes |= channel.astype(np.uint8, copy=False)
+    np.copyto(codes, red, where=is_grey, casting="unsafe")
+    return codes
+
+
+def _without_transparent(codes: Codes, alpha: Integer[np.ndarray, "height width"]) -> Codes:
+    """Transparent pixels are background. Black paint on a transparent layer is foreground."""
+    if not alpha.any():  # an empty layer, or an alpha channel that was never filled in
+        return codes if codes.min() < codes.max() else np.zeros_like(codes)
+    # Overlays are painted at any opacity, so edges are cut at half of the faintest paint.
+    paints = _count(alpha[1:-1, 1:-1][_is_interior(alpha)])[0]
+    visible = alpha > paints[paints > NOISE].min(initial=alpha.max()) / 2
+    return np.where(visible, codes, 0) if codes[visible].any() else visible * np.uint8(255)
+
+
+def _runs(codes: Integer[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
+    """Masks are mostly long runs of one value, which makes counting them cheap."""
+    flat = codes.ravel()
+    starts = np.flatnonzero(np.concatenate([[flat.size > 0], flat[1:] != flat[:-1]]))
+    return flat[starts], np.diff(starts, append=flat.size)
+
+
+def _count(codes: Integer[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
+    runs, lengths = _runs(codes)
+    values, which = np.unique(runs, return_inverse=True)
+    return values.astype(np.int64), np.bincount(which, lengths).astype(np.int64)
+
+
+def _is_interior(codes: Codes) -> Bool[np.ndarray, "height-2 width-2"]:
+    across = (codes[:, 1:-1] == codes[:, :-2]) & (codes[:, 1:-1] == codes[:, 2:])
+    middle = codes[:, 1:-1]
+    down = (middle[1:-1] == middle[:-2]) & (middle[1:-1] == middle[2:])
+    return down & across[:-2] & across[1:-1] & across[2:]

@@ -1,0 +1,107 @@
+"""The run folder's format. It holds no path to itself, so it can be moved."""
+
+import importlib.metadata
+import json
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hst_jax import __version__
+from hst_jax.config.defaults import default_values
+from hst_jax.errors import UserError
+from hst_jax.io.writing import is_remote, replace_file
+
+FORMAT_VERSION = 1
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
+
+
+def default_workdir(config: ConfigDict) -> str:
+    fold = [f"fold{config.data.fold}"] if config.data.folds else []
+    return "runs/" + "_".join([config.name, *config.presets, *fold])
+
+
+class Run:
+    def __init__(self, workdir: epath.PathLike) -> None:
+        path = epath.Path(workdir)
+        self.path = path if is_remote(path) else path.expanduser().resolve()
+        try:
+            self.path.exists()
+        except ImportError as error:
+            remedy = "In the repository, run: pip install '.[gcs]'"
+            raise UserError(f"{path} needs an extra. {remedy}") from error
+
+    def exists(self) -> bool:
+        return (self.path / "config.json").exists()
+
+    def is_readable(self) -> bool:
+        """As `exists`, but never answered from a bucket's cached listing."""
+        try:
+            return bool((self.path / "config.json").read_bytes())
+        except FileNotFoundError:
+            return False
+
+    def create(
+        self, config: dict[str, Any], splits: dict[str, list[str]], data: dict[str, Any]
+    ) -> None:
+        versions = {"hst-jax": __version__}  # a clone that is not installed has no metadata
+        versions |= {package: importlib.metadata.version(package) for package in _PACKAGES}
+        self._write("splits.json", splits)
+        self._write("data.json", data)
+        self._write(
+            "config.json", {"format_version": FORMAT_VERSION, "versions": versions, **config}
+        )
+
+    def config(self) -> dict[str, Any]:
+        """The resolved config: `train.steps` is the run's true length."""
+        config = self._read("config.json")
+        if not isinstance(config, dict) or "format_version" not in config:
+            raise UserError(f"{self.path} is not a run folder: its config.json is not hst-jax's.")
+        if config.pop("format_version") > FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a newer hst-jax. Upgrade to open it.")
+        del config["versions"]
+        # A run that is older than a key behaved as its default does.
+        config["train"] = json.loads(json.dumps(default_values()["train"])) | config["train"]
+        return config
+
+    def update_data_root(self, root: str) -> None:
+        """Note where the data lies now, for evaluation to find it."""
+        config = self._read("config.json")
+        if config["data"]["root"] != root:
+            config["data"]["root"] = root
+            self._write("config.json", config)
+
+    def splits(self) -> dict[str, list[str]]:
+        return self._read("splits.json")
+
+    def data(self) -> dict[str, Any]:
+        """The data's `fingerprint`, `notes` on its split, and `signatures` of the images seen."""
+        return self._read("data.json")
+
+    def history(self) -> list[dict[str, Any]]:
+        path = self.path / "history.jsonl"
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise UserError(f"{path} is damaged ({error}). Delete its broken line.") from error
+
+    def write_history(self, rows: list[dict[str, Any]]) -> None:
+        lines = "".join(json.dumps(row) + "\n" for row in rows)
+        replace_file(self.path / "history.jsonl", lines.encode())
+
+    def finished(self) -> bool:
+        history = self.history()
+        return bool(history) and history[-1]["step"] == self.config()["train"]["steps"]
+
+    def _read(self, name: str) -> Any:
+        path = self.path / name
+        if not path.exists():
+            raise UserError(f"{self.path} is not a run folder: it has no {name}. Check --workdir.")
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{path} is damaged ({error}).") from error
+
+    def _write(self, name: str, value: Any) -> None:
+        replace_file(self.path / name, json.dumps(value, indent=1).encode())

@@ -1,0 +1,67 @@
+"""weights.safetensors: a model's arrays, and all else that prediction needs as metadata."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from flax import traverse_util
+from jaxtyping import PyTree
+
+from hst_jax.errors import UserError
+from hst_jax.io.writing import replace_file
+
+FILE_NAME = "weights.safetensors"
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredWeights:
+    variables: PyTree
+    model: dict[str, Any]  # the config's `model` section
+    classes: dict[str, Any]  # a ClassMap as JSON
+    size: int
+    window: tuple[float, ...] = ()
+    step: int = 0
+    validation_dice: float | None = None
+    precision: str = "float32"  # of the activations in training
+
+
+def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
+    arrays = traverse_util.flatten_dict(stored.variables, sep="/")
+    description = {key: value for key, value in vars(stored).items() if key != "variables"}
+    content = safetensors.numpy.save(
+        {name: np.ascontiguousarray(array) for name, array in arrays.items()},
+        {"hst_jax": json.dumps({"format_version": FORMAT_VERSION, **description}, sort_keys=True)},
+    )
+    replace_file(epath.Path(path), content)
+
+
+def load_weights(run_or_file: epath.PathLike) -> StoredWeights:
+    """Read a run's weights. Only arrays and JSON are parsed: nothing in the file is executed."""
+    path = epath.Path(run_or_file).expanduser()
+    if path.is_dir():
+        path = path / FILE_NAME
+    if not path.exists():
+        raise UserError(
+            f"{path} does not exist. Name a run folder that has passed its first validation, "
+            f"or its {FILE_NAME}."
+        )
+    content = path.read_bytes()
+    try:
+        arrays = safetensors.numpy.load(content)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is damaged or is no safetensors file ({error}).") from error
+
+    # The library reads metadata only from local files. The header is a length, then JSON.
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    metadata = header.get("__metadata__") or {}
+    if "hst_jax" not in metadata:
+        raise UserError(f"{path} was not written by hst-jax. Name a run's {FILE_NAME}.")
+    description = json.loads(metadata["hst_jax"])
+    if description.pop("format_version") > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer hst-jax. Upgrade to open it.")
+    description["window"] = tuple(description["window"])
+    return StoredWeights(traverse_util.unflatten_dict(arrays, sep="/"), **description)
