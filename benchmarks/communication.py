@@ -1,7 +1,7 @@
 """What devices exchange in a train step.
 
-python benchmarks/communication.py table kvasir       # bytes at 8, 64 and 256 chips
-python benchmarks/communication.py compiled kvasir    # the collectives of an eight-device step
+python -m benchmarks.communication table kvasir       # bytes at 8, 64 and 256 chips
+python -m benchmarks.communication compiled kvasir    # the collectives of an eight-device step
 """
 
 import collections
@@ -13,9 +13,8 @@ import sys
 import jax
 from jax.sharding import AbstractMesh
 
-import hst_jax
+from benchmarks.trainers import trainer_for
 from hst_jax import sharding
-from hst_jax.training.memory import make_trainer
 
 _COLLECTIVE = re.compile(
     r"= (.*?) (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
@@ -24,7 +23,7 @@ _COLLECTIVE = re.compile(
 
 def table(spec: str, *overrides: str) -> None:
     """What each chip sends with ring collectives, for float32 weights and one micro-batch."""
-    trainer = make_trainer(hst_jax.get_config(spec, overrides), 2, sharding.global_mesh())
+    trainer, _ = trainer_for(spec, overrides, sharding.global_mesh())
     arrays = jax.tree.leaves(trainer.abstract_state.params)
     print("| Chips | Sent by each chip, MB | State a chip, `data` | State a chip, `fsdp` |")
     for chips in (8, 64, 256):
@@ -41,10 +40,9 @@ def table(spec: str, *overrides: str) -> None:
 
 def compiled(spec: str, *overrides: str) -> None:
     """The number of elements that each kind of collective returns, beside the parameter count."""
-    config = hst_jax.get_config(spec, overrides)
-    config.train.steps = config.train.steps or 1000
-    trainer = make_trainer(config, 2, sharding.global_mesh())
-    lowered = trainer.step.lower(trainer.abstract_state, trainer.abstract_batch)
+    trainer, settings = trainer_for(spec, overrides, sharding.global_mesh())
+    batch = trainer.abstract_batch(settings.train.batch_size)
+    lowered = trainer.step.lower(trainer.abstract_state, batch)
     program = lowered.compile({"xla_backend_optimization_level": 0}).as_text()
     elements: collections.Counter[str] = collections.Counter()
     for results, kind in _COLLECTIVE.findall(program):

@@ -3,9 +3,8 @@
 import sys
 import time
 
-import hst_jax
+from hst_jax.config.augmentation import Augmentation
 from hst_jax.config.data import DataSettings
-from hst_jax.data.augment import Augmentation
 from hst_jax.data.dataset import load_dataset
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
@@ -13,8 +12,7 @@ from hst_jax.data.prepare import prepare
 if __name__ == "__main__":
     settings = DataSettings(source="kvasir", root=sys.argv[1], size=352)
     source = prepare(load_dataset(settings), settings)["train"]
-    augmentation = Augmentation(**hst_jax.get_config("kvasir").augment)
-    batches = training_batches(source, augmentation, 0, 16, range(201), range(16))
+    batches = training_batches(source, Augmentation(), 0, 16, range(201), range(16))
     next(batches)
     started = time.perf_counter()
     images = sum(len(batch["image"]) for batch in batches)

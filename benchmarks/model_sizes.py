@@ -4,8 +4,8 @@ import jax
 
 import hst_jax
 from hst_jax.config.presets import ABLATIONS_OF, MODELS
-from hst_jax.models.registry import build_model, initial_variables
-from hst_jax.ops.platforms import default_forms
+from hst_jax.models.calling import initial_variables
+from hst_jax.models.registry import build_model
 
 
 def measure(presets: str) -> str:
@@ -13,8 +13,7 @@ def measure(presets: str) -> str:
     model = build_model(config.model.to_dict(), classes=2)
     variables = jax.eval_shape(lambda: initial_variables(model, jax.random.key(0)))
     image = jax.ShapeDtypeStruct((1, config.data.size, config.data.size, 3), "float32")
-    with default_forms():
-        flops = jax.jit(model.apply).lower(variables, image).cost_analysis()["flops"]
+    flops = jax.jit(model.apply).lower(variables, image).cost_analysis()["flops"]
     parameters = sum(array.size for array in jax.tree.leaves(variables))
     return f"| `{presets}` | {config.data.size} | {parameters / 1e6:.1f} | {flops / 1e9:.1f} |"
 

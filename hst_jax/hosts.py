@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax._src.distributed import global_state
 
 from hst_jax.allocator import start_devices
 from hst_jax.console import console, say
@@ -98,9 +97,11 @@ def is_leader() -> bool:
 
 def gather(value: Any) -> list[Any]:
     """Every host's JSON value, in host order. All hosts must call this together."""
-    client = global_state.client
-    if client is None:
+    if jax.process_count() == 1:
         return [value]
+    import orbax.checkpoint as ocp  # JAX has no public name for its client
+
+    client = ocp.multihost.get_jax_distributed_client()
     # Through the coordinator: device collectives time out long before a slow host arrives.
     prefix = f"hst_jax/{next(_exchanges)}"
     client.key_value_set(f"{prefix}/{jax.process_index()}", json.dumps(value))

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 from hst_jax.cache import cache_folder
 
 AXIS = "devices"
+STRATEGIES = ("data", "fsdp")
 # Smaller arrays cost more to gather than their copies cost to keep.
 _SMALLEST_SHARDED = 2**12
 
@@ -29,6 +30,13 @@ def global_mesh() -> Mesh:
 
 def local_mesh() -> Mesh:
     return mesh_of(jax.local_devices())
+
+
+def host_device() -> jax.Device:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves out the CPU
+        return jax.local_devices()[0]
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
@@ -60,6 +68,11 @@ def compute_dtype(precision: str = "auto") -> DTypeLike:
     capability = str(getattr(device, "compute_capability", "")).split(".")[0]
     native = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
     return jnp.dtype(jnp.bfloat16 if native else jnp.float32)
+
+
+def dtype_of(model: object) -> np.dtype:
+    """Of a module's activations. Flax's own take None to mean float32."""
+    return jnp.dtype(getattr(model, "dtype", None) or jnp.float32)
 
 
 def inference_dtype(trained_in: DTypeLike) -> DTypeLike:

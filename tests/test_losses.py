@@ -1,13 +1,11 @@
+import functools
+
 import jax
 import numpy as np
-import optax
 import pytest
-from ml_collections import ConfigDict
 from scipy.special import expit, softmax
 
-from hst_jax.losses import supervised_loss
-from hst_jax.models.base import Logits
-from hst_jax.training.optimizer import clip_to_norm, rate_schedule
+from hst_jax import losses
 from tests.models.checking import assert_matches, noise
 
 
@@ -62,59 +60,55 @@ def masks(outputs):
 def test_loss(name, formula, outputs):
     labels = masks(outputs)
     assert_matches(
-        lambda logits: supervised_loss(name, Logits(logits), labels),
+        lambda logits: getattr(losses, name)(logits, labels, ignore=255),
         lambda logits: [formula(*pair) for pair in zip(logits, labels, strict=True)],
         2 * noise(*labels.shape, outputs),
     )
 
 
-def test_deep_supervision_weighs_the_heads_as_eq_13():
-    labels = masks(1)[:1]
+@pytest.mark.parametrize("shares", [[0.6, 0.2, 0.2], [1], [3 / 9, *[1 / 9] * 6]])
+def test_deep_supervision_weighs_the_heads_as_eq_13_and_never_drops_the_main_one(shares):
+    labels, loss = masks(1)[:1], functools.partial(losses.structure, ignore=255)
     assert_matches(
-        lambda heads: supervised_loss("structure", Logits(heads[0], tuple(heads[1:])), labels)[0],
-        lambda heads: np.dot([0.6, 0.2, 0.2], [structure(head[0], labels[0]) for head in heads]),
-        noise(3, *labels.shape, 1),
+        lambda heads: losses.deeply_supervised(loss, heads[0], list(heads[1:]), labels)[0],
+        lambda heads: np.dot(shares, [structure(head[0], labels[0]) for head in heads]),
+        noise(len(shares), *labels.shape, 1),
     )
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize(("name", "formula"), [("structure", structure), ("dice_ce", dice_ce)])
+def test_binary_masks_are_alike_in_every_form(name, formula, outputs):
+    mask, logits = masks(1) == 1, noise(2, 20, 37, outputs)
+    expected = [formula(*pair) for pair in zip(logits, mask.astype(int), strict=True)]
+    for labels in (mask, mask * np.uint8(255), mask.astype(np.float32)[..., None]):
+        np.testing.assert_allclose(jax.jit(getattr(losses, name))(logits, labels), expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["structure", "dice_ce", "cross_entropy", "dice", "tversky"])
+def test_a_label_that_is_no_class_gives_nan_and_another_shape_an_error(name):
+    loss, logits = jax.jit(getattr(losses, name)), noise(2, 20, 37, 3)
+    assert np.isnan(loss(logits, masks(3))).tolist() == [True, False]
+    with pytest.raises(ValueError, match=r"\(2, 37, 20\)"):
+        loss(logits, masks(3).swapaxes(1, 2))
 
 
 @pytest.mark.parametrize("name", ["structure", "dice_ce"])
 def test_extreme_logits_and_wholly_ignored_images_stay_finite(name):
     labels = masks(1)
     labels[1] = 255
-    loss = jax.jit(jax.value_and_grad(lambda x: supervised_loss(name, Logits(x), labels).sum()))
+    loss = jax.jit(jax.value_and_grad(lambda x: getattr(losses, name)(x, labels, ignore=255).sum()))
     value, gradient = loss(1e4 * noise(*labels.shape, 1))
     assert np.isfinite(value)
     assert np.isfinite(gradient).all()
     assert not gradient[1].any()
 
 
-def test_the_rate_warms_up_linearly_then_follows_a_cosine():
-    def warmup_cosine(peak, steps, warmup):
-        train = ConfigDict({"learning_rate": peak, "steps": steps, "warmup": warmup})
-        train.schedule = "cosine"
-        return rate_schedule(train)
-
-    rates = np.asarray(warmup_cosine(2.0, 100, 0.04)(np.arange(100)))
-    np.testing.assert_allclose(rates[:5], [0.4, 0.8, 1.2, 1.6, 2.0], rtol=1e-6)
-    np.testing.assert_allclose(rates[4:], 1 + np.cos(np.pi * np.arange(96) / 96), atol=1e-6)
-    np.testing.assert_allclose(warmup_cosine(1.0, 2, 0.05)(np.arange(2)), [1, 0.5], atol=1e-6)
-
-
 @pytest.mark.parametrize("name", ["structure", "dice_ce"])
 def test_the_gradient_is_right_at_a_logit_of_zero(name):
     labels = masks(1)[:1]
     assert_matches(
-        lambda logits: supervised_loss(name, Logits(logits), labels)[0],
+        lambda logits: getattr(losses, name)(logits, labels, ignore=255)[0],
         lambda logits: {"structure": structure, "dice_ce": dice_ce}[name](logits[0], labels[0]),
         np.zeros((*labels.shape, 1), np.float32),
     )
-
-
-@pytest.mark.parametrize("scale", [0.0, 0.01, 100.0])
-def test_clipping_is_as_optaxs(scale):
-    gradients = {"a": scale * noise(3, 4), "b": scale * noise(5)}
-    ours, theirs = clip_to_norm(2.0), optax.clip_by_global_norm(2.0)
-    assert ours.init(gradients) == theirs.init(gradients)  # stored checkpoints hold the latter
-    found, expected = (each.update(gradients, each.init(gradients))[0] for each in (ours, theirs))
-    for key in gradients:
-        np.testing.assert_allclose(found[key], expected[key], rtol=1e-6)

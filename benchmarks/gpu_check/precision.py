@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, PyTree
 from scipy import ndimage
 
 import hst_jax
-from hst_jax import sharding
-from hst_jax.losses import supervised_loss
-from hst_jax.models.registry import build_model, initial_variables
+from hst_jax import losses, sharding
+from hst_jax.models.calling import initial_variables, training_pass
+from hst_jax.models.registry import build_model
+from hst_jax.ops.platforms import compiler_options, tuned_for
 
 
 def random_variables(model: Any) -> PyTree:
@@ -37,15 +38,19 @@ def compare(spec: str, pixels: int) -> dict[str, float]:
     images = ((blobs - blobs.min()) / np.ptp(blobs)).astype(np.float32)
     masks = (images[..., 0] > 0.55).astype(np.uint8)
     variables = random_variables(build_model(config.model.to_dict(), 2))
+    criterion, mesh = getattr(losses, config.train.loss), sharding.mesh_of(jax.devices()[:1])
 
     def differentiate(dtype: DTypeLike) -> tuple[float, Float[np.ndarray, " parameters"]]:
         model = build_model(config.model.to_dict(), 2, dtype)
 
         def loss(variables: PyTree, images: Array, masks: Array) -> Float[Array, ""]:
-            return supervised_loss(config.train.loss, model.apply(variables, images), masks).mean()
+            keys = jax.random.split(jax.random.key(0), len(images))
+            logits, auxiliary, _ = training_pass(model, variables, images, keys)
+            return losses.deeply_supervised(criterion, logits, auxiliary, masks).mean()
 
-        with sharding.products_in(dtype):
-            value, gradients = jax.jit(jax.value_and_grad(loss))(variables, images, masks)
+        compiled = jax.jit(jax.value_and_grad(loss), compiler_options=compiler_options(mesh))
+        with sharding.products_in(dtype), tuned_for(mesh):
+            value, gradients = compiled(variables, images, masks)
         return float(value), np.concatenate([np.ravel(x) for x in jax.tree.leaves(gradients)])
 
     with ThreadPoolExecutor() as pool:  # the two compile side by side

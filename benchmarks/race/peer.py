@@ -22,8 +22,8 @@ from ml_collections import ConfigDict
 
 import hst_jax
 from hst_jax.allocator import keep_freed_memory
+from hst_jax.config.augmentation import Augmentation
 from hst_jax.config.data import DataSettings
-from hst_jax.data.augment import Augmentation
 from hst_jax.data.dataset import Sample, load_labelled
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
+from jaxtyping import PyTree
 
-import hst_jax
 from benchmarks.step_time.worker import (
     Figures,
     Job,
@@ -17,12 +17,13 @@ from benchmarks.step_time.worker import (
     serve,
     timed,
 )
+from benchmarks.trainers import trainer_for
 from hst_jax import sharding
 from hst_jax.allocator import start_devices
-from hst_jax.models.registry import build_model
-from hst_jax.ops.levels import to_unit_rgb
-from hst_jax.ops.platforms import default_forms
-from hst_jax.training.start import first_state
+from hst_jax.losses import deeply_supervised
+from hst_jax.models.calling import training_pass
+from hst_jax.ops.levels import to_unit_range
+from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.training.step import Trainer
 
 
@@ -41,34 +42,40 @@ def prepare_machine() -> Requests:
 
 
 def make_trainer(job: Job) -> Trainer:
-    config = hst_jax.get_config(job["config"])
-    config.data.size, config.train.batch_size = job["pixels"], job["batch"]
-    config.train.level_rates = ()  # every side trains every layer
-    config.train.steps = 1000  # only the schedule's constants depend on it
-    model = build_model(job["model"], 2, jnp.dtype(job["dtype"]))
-    return Trainer(config, model, sharding.mesh_of(start_devices()[:1]))
+    keys = {"data.size": job["pixels"], "train.level_rates": ""}  # every side trains every layer
+    keys |= {"compute.precision": job["dtype"]} if job["dtype"] == "bfloat16" else {}
+    overrides = [f"--config.{key}={value}" for key, value in keys.items()]
+    return trainer_for(job["config"], overrides, sharding.mesh_of(start_devices()[:1]))[0]
 
 
 def count_flops(job: Job) -> float:
-    """Only XLA's CPU backend counts. The ops' CPU forms would add products with zeros."""
+    """Of the plain forms' forward and backward pass. Only XLA's CPU backend counts."""
     jax.config.update("jax_platforms", "cpu")
     trainer = make_trainer(job)
-    with default_forms():
-        lowered = trainer.step.lower(trainer.abstract_state, trainer.abstract_batch)
-    return lowered.cost_analysis()["flops"]
+
+    def loss(params: PyTree, batch: dict[str, jax.Array]) -> jax.Array:
+        keys = jax.random.split(jax.random.key(0), job["batch"])
+        images = to_unit_range(batch["image"])
+        logits, auxiliary, _ = training_pass(trainer.model, {"params": params}, images, keys)
+        return deeply_supervised(trainer.loss, logits, auxiliary, batch["mask"]).mean()
+
+    shapes = trainer.abstract_state.params, trainer.abstract_batch(job["batch"])
+    return jax.jit(jax.grad(loss)).lower(*shapes).cost_analysis()["flops"]
 
 
 def prepare_model(job: Job) -> Requests:
     trainer = make_trainer(job)
-    state = first_state(trainer, {})
+    state = trainer.init()
     batch = jax.device_put(random_batch(job), sharding.batch_sharding(trainer.mesh))
     jax.block_until_ready((state, batch))
 
     # It compiles in the first step, as torch.compile does.
     step = functools.cache(lambda: trainer.step.lower(state, batch).compile())
-    forward = jax.jit(
-        lambda variables, images: trainer.model.apply(variables, to_unit_rgb(images)).main
-    )
+
+    @functools.partial(jax.jit, compiler_options=compiler_options(trainer.mesh))
+    def forward(variables: PyTree, images: jax.Array) -> jax.Array:
+        with tuned_for(trainer.mesh):
+            return trainer.model.apply(variables, images)
 
     def train() -> None:
         nonlocal state

@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 import hst_jax
 from hst_jax import hosts
 from hst_jax.cli.arguments import add_format_argument
-from hst_jax.config.overrides import flatten
 from hst_jax.config.presets import ABLATIONS, ABLATIONS_OF, MODELS
+from hst_jax.config.settings import Settings, flatten
 from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.evaluation.comparison.paper_table import Result, paper_table
@@ -113,7 +113,10 @@ def _folds(spec: str, overrides: Sequence[str], root: epath.Path) -> dict[epath.
         hst_jax.get_config(spec, [*overrides, f"--config.data.fold={fold}"])
         for fold in range(max(folds, 1))
     ]
-    return {root / posixpath.basename(default_workdir(config)): config for config in configs}
+    return {
+        root / posixpath.basename(default_workdir(Settings.from_dict(config.to_dict()))): config
+        for config in configs
+    }
 
 
 def _evaluate(workdir: epath.Path, protocol: str, paper: PaperTable) -> epath.Path:

@@ -1,6 +1,26 @@
-"""Augmentation for upright, grey images. The defaults suit endoscopy and skin."""
+"""The `augment.*` keys, and their values for upright, grey images."""
+
+import dataclasses
 
 from hst_jax.config.presets import Changes
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Each amount is the limit of a uniform draw. The defaults suit endoscopy and skin."""
+
+    flip_horizontal: bool = True
+    flip_vertical: bool = True
+    quarter_turns: bool = True
+    probability: float = 0.7  # of the warp, and apart from it of the change of colour
+    rotation: float = 30.0  # degrees
+    scale: float = 0.25
+    shift: float = 0.1  # share of the side
+    brightness: float = 0.2
+    contrast: float = 0.2
+    saturation: float = 0.2
+    hue: float = 0.02  # share of the colour circle
+
 
 _UPRIGHT_GREY = {
     "augment.flip_vertical": False,

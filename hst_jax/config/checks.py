@@ -1,19 +1,18 @@
 """Checks of a config's values, made before any data is read or anything compiled."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from hst_jax.config.overrides import flatten
+from hst_jax.config.settings import Settings, flatten
 from hst_jax.errors import UserError
+
+OWN_LOSS = "own: "  # how `train.loss` begins in a run that was given a function
 
 _CHOICES = {
     "compute.precision": ("auto", "float32", "bfloat16"),
     "compute.sharding": ("data", "fsdp"),
     "compute.remat": ("auto", "on", "off"),
-    "model.norm": ("group", "batch"),
     "train.loss": ("structure", "dice_ce"),
     "train.schedule": ("cosine", "linear"),
 }
@@ -40,32 +39,33 @@ _BELOW = {
 }
 
 
-def check_config(config: ConfigDict) -> None:
-    """Raise one error that names every wrong value. The data and the model check their own keys."""
-    values = flatten(config.to_dict())
+def checked_settings(config: Mapping[str, Any]) -> Settings:
+    """One error names every wrong value. The data and the model check their own keys."""
+    values = flatten(config)
     problems = [
         f"{key} {problem}, not {value!r}."
         for key, value in values.items()
         if not key.startswith("data.")
         for problem in _problems_with(key, value)
     ]
-    if not (config.train.steps or config.train.epochs):
+    if not (values["train.steps"] or values["train.epochs"]):
         problems.append("One of train.steps and train.epochs must be above 0.")
-    if values.get("model.norm") == "batch" and config.compute.micro_batches > 1:
+    if values.get("model.norm") == "batch" and values["compute.micro_batches"] > 1:
         problems.append(
             "model.norm=batch takes its statistics from the whole batch, so it cannot accumulate. "
             "Use compute.micro_batches=1 or model.norm=group."
         )
     if problems:
         raise UserError("\n".join(problems))
+    return Settings.from_dict(config)
 
 
 def _problems_with(key: str, value: Any) -> Iterator[str]:
     if value is None:
         yield "needs a value"
-    elif key in _CHOICES and value not in _CHOICES[key]:
+    elif key in _CHOICES and value not in _CHOICES[key] and not str(value).startswith(OWN_LOSS):
         yield f"must be one of {', '.join(_CHOICES[key])}"
-    elif key.startswith("model.") and isinstance(value, tuple):
+    elif key.startswith("model.") and isinstance(value, tuple | list):
         if not all(isinstance(item, int) and item >= 0 for item in value):
             yield "must be a list of whole numbers"
     elif key == "train.level_rates":

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from ml_collections import ConfigDict
 
-from hst_jax.config.defaults import default_values
+from hst_jax.config.hardware import by_hardware, pod_changes
 from hst_jax.config.overrides import apply_changes
 from hst_jax.config.presets import ABLATIONS, ABLATIONS_OF, MODELS, SPLITS, Changes
-from hst_jax.config.sizes import SIZES, size_changes, size_for_hardware
-from hst_jax.console import say
+from hst_jax.config.settings import Settings, flatten
+from hst_jax.config.sizes import SIZES, size_changes
 from hst_jax.errors import UserError, unknown_name
 
 
@@ -23,18 +23,21 @@ def experiment(name: str, presets: str, model: str, changes: Changes, size: str 
         raise unknown_name("preset", unknown[0], known)
     model = _one_of(MODELS, chosen, "model") or model
     size = _one_of(SIZES, chosen, "size") or size
-    if size == "auto":
-        size = size_for_hardware()
-        say(f"Using the '{size}' size, which suits this hardware. Name another as '{name}:SIZE'.")
 
     recipe = dict(MODELS[model])
-    config = ConfigDict(default_values() | {"model": recipe.pop("model")}).lock()
+    config = ConfigDict(Settings().to_dict() | {"model": recipe.pop("model")}).lock()
     config.name = name
     config.presets = tuple(preset for preset in known if preset in chosen)
     apply_changes(config, recipe | changes)
     apply_changes(config, _ablation_changes(chosen, model))
-    if size:
-        apply_changes(config, size_changes(size, model, config))
+    if size == "auto":
+        unsized = flatten(config.to_dict())
+        on_cpu, on_gpu = (unsized | size_changes(each, model) for each in ("cpu", "gpu"))
+        apply_changes(config, by_hardware(on_cpu, on_gpu))
+    elif size:
+        apply_changes(
+            config, pod_changes(config.train) if size == "pod" else size_changes(size, model)
+        )
     for split in chosen.intersection(SPLITS):
         apply_changes(config, SPLITS[split])
     return config

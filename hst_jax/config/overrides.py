@@ -8,28 +8,18 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from hst_jax.config.data import DataSettings
-from hst_jax.config.sizes import scaled_to_batch
 from hst_jax.errors import UserError, unknown_name
 
 _PREFIX = "--config."
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A nested config as one mapping from dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return flat
-
-
 def apply_changes(config: ConfigDict, changes: Mapping[str, Any]) -> None:
     for key, value in changes.items():
-        _current_value(config, key)
+        _type_of(config, key)
         section, _, name = key.rpartition(".")
         (config[section] if section else config)[name] = value
 
@@ -37,9 +27,7 @@ def apply_changes(config: ConfigDict, changes: Mapping[str, Any]) -> None:
 def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
     """Apply `--config.KEY=VALUE` or `--config.KEY VALUE`, reading each value as its key's type."""
     texts = _split_arguments(arguments)
-    typed = {key: _parse(key, text, _current_value(config, key)) for key, text in texts.items()}
-    if typed.get("train.batch_size", 0) > 0 and config.train.pod_devices:
-        apply_changes(config, scaled_to_batch(config, typed["train.batch_size"]))
+    typed = {key: _parse(key, text, _type_of(config, key)) for key, text in texts.items()}
     apply_changes(config, typed)
     # A preset's step count would otherwise silently win over the epochs that the user typed.
     if "train.epochs" in texts and "train.steps" not in texts:
@@ -78,22 +66,35 @@ def _split_arguments(arguments: Sequence[str]) -> dict[str, str]:
     return texts
 
 
-def _current_value(config: ConfigDict, key: str) -> Any:
-    values = flatten(config.to_dict())
-    if key not in values:
+def _type_of(config: ConfigDict, key: str) -> type:
+    """No value is read, since some would ask the hardware."""
+    types = _types(config)
+    if key not in types:
         section = key.partition(".")[0] + "."
-        raise unknown_name("key", key, [k for k in values if k.startswith(section)] or values)
-    return values[key]
+        raise unknown_name("key", key, [k for k in types if k.startswith(section)] or types)
+    return types[key]
 
 
-def _parse(key: str, text: str, current: Any) -> Any:
-    if isinstance(current, tuple):
+def _types(config: ConfigDict, prefix: str = "") -> dict[str, type]:
+    types: dict[str, type] = {}
+    for key, field in config.items(preserve_field_references=True):
+        if isinstance(field, ConfigDict):
+            types |= _types(field, f"{prefix}{key}.")
+        else:
+            types[prefix + key] = (
+                field.get_type() if isinstance(field, FieldReference) else type(field)
+            )
+    return types
+
+
+def _parse(key: str, text: str, kind: type) -> Any:
+    if kind is tuple:
         return _parse_list(text)
     try:
-        return _TRUTH[text.lower()] if isinstance(current, bool) else type(current)(text)
+        return _TRUTH[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
-        kind = {bool: "true or false", int: "a whole number", float: "a number"}[type(current)]
-        raise UserError(f"{key} must be {kind}, not '{text}'.") from None
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"{key} must be {wanted}, not '{text}'.") from None
 
 
 def _parse_list(text: str) -> tuple[Any, ...]:

@@ -1,29 +1,20 @@
 """Presets: named changes to a config, by dotted key."""
 
+import dataclasses
 from typing import Any
+
+from hst_jax.config.models import OPTIONS
 
 Changes = dict[str, Any]
 
 SWIN_TINY = "microsoft/swin-tiny-patch4-window7-224"
 SWIN_TINY_22K = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
 
-_HST_MRF = {
-    "name": "hst_mrf",
-    "pretrained": "",
-    "width": 96,
-    "dilations": (1, 2),
-    "depths": (2, 2, 2),
-    "heads": (4, 4, 4),
-    "window": 8,
-    "attention_width": 96,
-    "dropout": 0.5,
-    "norm": "group",
-    "swin_stem": False,
-    "adaptive_embedding": True,
-    "heterogeneous": True,
-    "bilinear_pooling": True,
-    "channel_attention": "soft",
-}
+_HST_MRF, _MT_UNET, _UNET = (
+    {"name": name, "pretrained": "", **dataclasses.asdict(OPTIONS[name]())}
+    for name in ("hst_mrf", "mt_unet", "unet")
+)
+_MT_UNET["pretrained"] = SWIN_TINY
 _HST_MRF_IMAGENET = _HST_MRF | {
     "pretrained": SWIN_TINY_22K,
     "width": 24,
@@ -32,23 +23,6 @@ _HST_MRF_IMAGENET = _HST_MRF | {
     "window": 7,
     "attention_width": 0,
     "swin_stem": True,
-}
-_MT_UNET = {
-    "name": "mt_unet",
-    "pretrained": SWIN_TINY,
-    "width": 96,
-    "depths": (2, 2, 2, 2),
-    "decoder_depths": (2, 2, 2),
-    "heads": (3, 6, 12, 24),
-    "window": 7,
-    "deformable_encoder": (0, 1, 2, 3),
-    "deformable_decoder": (0, 1, 2),
-    "offset_groups": (1, 2, 3, 6),
-    "offset_kernels": (9, 7, 5, 3),
-    "offset_strides": (8, 4, 2, 1),
-    "bias_table_size": 31,
-    "skips": "neighbours",
-    "final_width": 96,
 }
 _NOT_DEFORMABLE = {"deformable_encoder": (), "deformable_decoder": ()}
 _BEST = _MT_UNET | _NOT_DEFORMABLE
@@ -74,10 +48,7 @@ MODELS: dict[str, Changes] = {
     "hst_mrf_imagenet": {"model": _HST_MRF_IMAGENET} | _FINE_TUNING | TUNED,
     "mt_unet": {"model": _MT_UNET} | _SECOND_PAPER,
     "swin_unet": {"model": _MT_UNET | _NOT_DEFORMABLE | {"skips": "same"}} | _SECOND_PAPER,
-    "unet": {
-        "model": {"name": "unet", "pretrained": "", "width": 64, "levels": 5, "norm": "group"},
-        "train.learning_rate": 3e-4,
-    },
+    "unet": {"model": _UNET, "train.learning_rate": 3e-4},
     "best": {"model": _BEST} | _FINE_TUNING | TUNED,
 }
 

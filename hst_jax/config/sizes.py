@@ -1,15 +1,8 @@
 """Size presets: what each model becomes on a given budget. Each fixes a step count."""
 
-import math
-from typing import Any
-
-from ml_collections import ConfigDict
-
 from hst_jax.config.presets import TUNED, Changes
 
 SIZES = ("tiny", "cpu", "gpu", "pod")
-# The keys that `pod` scales.
-POD_KEYS = ("pod_devices", "batch_size", "learning_rate", "epochs")
 
 _TINY = {
     "model.pretrained": "",
@@ -45,6 +38,7 @@ _CPU_PRETRAINED = {"data.size": 224, "train.batch_size": 4, "train.level_rates":
 _TUNED_MT_UNET = TUNED | {"model.final_width": 0}
 _CPU_MT_UNET = _TUNED_MT_UNET | {"data.size": 112, "train.steps": 800}
 _GPU = {"data.size": 352, "train.batch_size": 16, "train.validations": 20}
+_GPU |= {"checkpoint.every_steps": 1000}  # a save takes as long as a hundred steps
 _DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400}
 
 _COMMON: dict[str, Changes] = {"tiny": _TINY, "cpu": _CPU, "gpu": _GPU}
@@ -93,36 +87,7 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
 }
 
 
-def size_changes(size: str, model: str, config: ConfigDict) -> Changes:
-    if size == "pod":
-        return pod_changes(config, len(_devices()))
+def size_changes(size: str, model: str) -> Changes:
     if size == "demo":
-        return size_changes("cpu", model, config) | _DEMO
+        return size_changes("cpu", model) | _DEMO
     return _COMMON[size] | _BY_MODEL[size][model]
-
-
-def pod_changes(config: ConfigDict, devices: int) -> Changes:
-    """The recipe for at least two images a device."""
-    batch_size = devices * max(2, math.ceil(config.train.batch_size / devices))
-    return {"train.pod_devices": devices} | scaled_to_batch(config, batch_size)
-
-
-def scaled_to_batch(config: ConfigDict, batch_size: int) -> Changes:
-    """A batch k times larger gets sqrt(k) times the rate and epochs, so rate times steps stays."""
-    growth = math.sqrt(batch_size / config.train.batch_size)
-    return {
-        "train.batch_size": batch_size,
-        "train.learning_rate": config.train.learning_rate * growth,
-        "train.epochs": round(config.train.epochs * growth),
-    }
-
-
-def size_for_hardware() -> str:
-    return "cpu" if _devices()[0].platform == "cpu" else "gpu"
-
-
-def _devices() -> list[Any]:
-    # Imported here, so that reading a config starts JAX only if it must.
-    from hst_jax.allocator import start_devices
-
-    return start_devices()

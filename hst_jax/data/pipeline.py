@@ -10,7 +10,8 @@ from typing import Any
 import grain
 import numpy as np
 
-from hst_jax.data.augment import Augmentation
+from hst_jax.config.augmentation import Augmentation
+from hst_jax.data.augment import augment
 from hst_jax.parallel import usable_cores
 
 _MOST_THREADS = 8  # more only contend with the training loop for the interpreter
@@ -36,7 +37,7 @@ def training_batches(
         record = stream[position]
         assert record is not None  # Grain gives None for filtered records only
         rng = np.random.default_rng([seed, position])
-        return augmentation(record["image"], record["mask"], rng)
+        return augment(record["image"], record["mask"], augmentation, rng)
 
     def batch(step: int) -> dict[str, np.ndarray]:
         images, masks = zip(*(example(step * batch_size + slot) for slot in slots), strict=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 from etils import epath
 
 from hst_jax import hosts
@@ -38,6 +39,7 @@ def evaluate(
     flips: bool = False,
     batch_size: int | None = None,
     out: PathLike | None = None,
+    model: nn.Module | None = None,
     **options: Any,
 ) -> Metrics:
     """Score a run, or several as one ensemble, and write the evaluation folder.
@@ -52,6 +54,7 @@ def evaluate(
         flips: average over each image's four mirror images.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
+        model: the module of a run that trained one of its own.
         **options: the fields of `Scoring`: protocol, hd95_rule, tolerance, size and spacing.
 
     Returns:
@@ -70,7 +73,7 @@ def evaluate(
     if len(paths) > 1 and not out:
         raise UserError("An ensemble's evaluation belongs to no one run: give --out=DIR.")
 
-    segmenter = load(paths, flips=flips)
+    segmenter = load(paths, flips=flips, model=model)
     scoring.check_classes(segmenter.classes.count)
     runs = [Run(path) for path in paths]
     settings = DataSettings(**runs[0].config()["data"])

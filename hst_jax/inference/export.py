@@ -8,6 +8,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator
 
+import flax.linen as nn
 import jax
 import numpy as np
 from etils import epath
@@ -17,7 +18,6 @@ from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.inference.segmenter import PathLike, forward_function
 from hst_jax.io.writing import replace_file
-from hst_jax.ops.platforms import default_forms
 from hst_jax.runs.weights import StoredWeights, load_weights
 
 Images = Float[np.ndarray, "b s s 3"]
@@ -36,11 +36,13 @@ class Exported:
     largest_difference: float  # between the file's logits and JAX's
 
 
-def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
+def export(
+    workdir: PathLike, out: PathLike, format: str = "onnx", *, model: nn.Module | None = None
+) -> Exported:
     """Write one self-contained file that maps images to logits, for any batch size.
 
     The input is float32 (batch, size, size, 3), RGB in [0, 1]. Nothing is written unless the file's
-    output agrees with the JAX model's.
+    output agrees with the JAX model's. `model` is the module of a run that trained one of its own.
     """
     if format not in _FORMATS:
         raise unknown_name("format", format, _FORMATS)
@@ -52,7 +54,7 @@ def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
     if weight_bytes > _MAX_WEIGHT_BYTES:
         raise UserError(f"The weights take {weight_bytes / 1e9:.1f} GB; one file holds 2 GB.")
 
-    forward = forward_function(stored)
+    forward = forward_function(stored, own=model)
     write, open_runner = _FORMATS[format]
     # Accelerators would otherwise round the reference's matrix products to 16 bits.
     with jax.default_matmul_precision("highest"):
@@ -96,8 +98,7 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
         raise UserError(
             "ONNX export needs an extra.\nIn the repository, run: pip install '.[onnx]'"
         )
-    # ONNX has no branch by platform. jax2onnx, too, works by patching JAX while it traces.
-    with _quiet_libraries(), default_forms():
+    with _quiet_libraries():
         import jax2onnx
 
         graph = jax2onnx.to_onnx(

@@ -1,11 +1,13 @@
 """Stored weights, ready to segment images."""
 
 import collections
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 import PIL.Image
@@ -13,12 +15,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from hst_jax import sharding
+from hst_jax.config.settings import Settings
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.inference.prediction import Prediction
 from hst_jax.io.images import image_from_array, read_image, to_working_size
-from hst_jax.models.base import Logits
-from hst_jax.models.registry import build_model
+from hst_jax.models.calling import class_logits
+from hst_jax.models.registry import build_model, spec_of
+from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.runs.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
@@ -32,14 +36,20 @@ _PIXELS_AT_ONCE = 2**20
 _MOST_IMAGES_AT_ONCE = 16
 
 
-def forward_function(stored: StoredWeights, dtype: DTypeLike = np.float32) -> Forward:
+def forward_function(
+    stored: StoredWeights, dtype: DTypeLike = np.float32, own: nn.Module | None = None
+) -> Forward:
     """From variables and images in [0, 1] to logits: what prediction runs and export writes."""
-    model = build_model(stored.model, ClassMap.from_json(stored.classes).count, dtype)
+    classes = ClassMap.from_json(stored.classes).count
+    model = build_model(stored.model, classes, dtype, own)
+    if own is not None and (given := spec_of(own)) | {"pretrained": ""} != _as_given(stored.model):
+        there, here = (spec.get("module", spec) for spec in (stored.model, given))
+        raise UserError(f"These weights were trained with\n  {there}\nbut model= is\n  {here}")
+    return functools.partial(class_logits, model, classes=classes)
 
-    def forward(variables: Any, images: Float[Array, "b s s 3"]) -> Float[Array, "b s s k"]:
-        return cast(Logits, model.apply(variables, images)).main
 
-    return forward
+def _as_given(spec: dict[str, Any]) -> dict[str, Any]:
+    return Settings.from_dict({"model": spec}).model | {"pretrained": ""}
 
 
 def images_a_device(size: int) -> int:
@@ -56,8 +66,8 @@ class _Member:
     differently, which would let a mask depend on the batch size or the device count.
     """
 
-    def __init__(self, stored: StoredWeights) -> None:
-        mesh = sharding.local_mesh()
+    def __init__(self, stored: StoredWeights, own: nn.Module | None) -> None:
+        self._mesh = mesh = sharding.local_mesh()
         whole, self._split = sharding.replicated(mesh), sharding.batch_sharding(mesh)
         self.size = stored.size
         self.batch_size = mesh.size * images_a_device(stored.size)
@@ -65,17 +75,18 @@ class _Member:
         self._variables = jax.device_put(stored.variables, whole)
         self._forward = jax.jit(
             jax.shard_map(
-                forward_function(stored, self._dtype),
+                forward_function(stored, self._dtype, own),
                 mesh=mesh,
                 in_specs=(whole.spec, self._split.spec),
                 out_specs=self._split.spec,
                 check_vma=False,
-            )
+            ),
+            compiler_options=compiler_options(mesh),
         )
 
     def logits(self, images: Float[np.ndarray, "b s s 3"]) -> Float[np.ndarray, "b s s k"]:
         padded = np.pad(images, [(0, -len(images) % self.batch_size), (0, 0), (0, 0), (0, 0)])
-        with sharding.products_in(self._dtype):
+        with sharding.products_in(self._dtype), tuned_for(self._mesh):
             pending = [
                 self._forward(self._variables, jax.device_put(part, self._split))
                 for part in np.split(padded, len(padded) // self.batch_size)
@@ -89,11 +100,13 @@ class _Member:
 class Segmenter:
     """One model or an ensemble. Its methods take image files or arrays, of any size."""
 
-    def __init__(self, members: Sequence[StoredWeights], flips: bool = False) -> None:
+    def __init__(
+        self, members: Sequence[StoredWeights], flips: bool = False, model: nn.Module | None = None
+    ) -> None:
         self.classes = ClassMap.from_json(members[0].classes)
         self.window = tuple(members[0].window)
         self.steps = [stored.step for stored in members]
-        self._members = [_Member(stored) for stored in members]
+        self._members = [_Member(stored, model) for stored in members]
         self._flips = _FLIPS if flips else _FLIPS[:1]
 
     def predict(self, image: ImageLike) -> UInt8[np.ndarray, "H W"]:
@@ -143,10 +156,13 @@ def as_list(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def load(workdir: PathLike | Sequence[PathLike], *, flips: bool = False) -> Segmenter:
+def load(
+    workdir: PathLike | Sequence[PathLike], *, flips: bool = False, model: nn.Module | None = None
+) -> Segmenter:
     """Load a run folder or a weights file. Several make an ensemble of their mean probability.
 
     With `flips`, each model's probabilities are averaged over the image's four mirror images.
+    `model` is the module of a run that trained one of its own.
     """
     paths = as_list(workdir)
     if not paths:
@@ -164,4 +180,4 @@ def load(workdir: PathLike | Sequence[PathLike], *, flips: bool = False) -> Segm
                     f"{traits[0][name]} against {value}.\nChoose runs of the same task."
                 )
     sharding.enable_compilation_cache()
-    return Segmenter(members, flips)
+    return Segmenter(members, flips, model)

@@ -7,8 +7,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from hst_jax.layers.basic import CONV_INIT, NORM_EPSILON, linear
-from hst_jax.ops.convolution import conv3x3
 from hst_jax.ops.grids import unfold_patches
+from hst_jax.ops.products import conv3x3
 
 
 def group_count(width: int) -> int:
@@ -64,6 +64,8 @@ class ConvNormRelu(nn.Module):
         x = Conv3x3(self.width, self.dilation, use_bias=False, dtype=self.dtype, name="conv")(x)
         if self.norm == "group":
             return nn.relu(GroupNorm(name="norm")(x))
+        if self.norm != "batch":
+            raise ValueError(f"norm must be 'group' or 'batch', not {self.norm!r}.")
         norm = nn.BatchNorm(momentum=0.9, epsilon=NORM_EPSILON, dtype=self.dtype, name="norm")
         return nn.relu(norm(x, use_running_average=not self.training))
 

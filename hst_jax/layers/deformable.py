@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from hst_jax.layers.basic import CONV_INIT, SWIN_INIT, FeedForward, gelu, layer_norm, linear
 from hst_jax.ops.attention import attend
-from hst_jax.ops.depthwise import depthwise_conv
+from hst_jax.ops.products import depthwise_conv
 from hst_jax.ops.sampling import sample, sample_displacements
 
 

@@ -16,7 +16,7 @@ class PatchEmbedding(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h/4 w/4 width"]:
+    def __call__(self, images: Float[Array, "b h w c"]) -> Float[Array, "b h/4 w/4 width"]:
         project = linear(self.width, self.dtype, "projection", kernel_init=CONV_INIT)
         return layer_norm(self.dtype, "norm")(project(fold_patches(images, 4)))
 

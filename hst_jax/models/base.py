@@ -1,61 +1,148 @@
-"""What all models have in common."""
+"""A model is an encoder under a decoder."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from flax import traverse_util
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float, PyTree, Shaped
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+from hst_jax.errors import UserError
+from hst_jax.models.encoders.base import Encoder, Maps
+from hst_jax.models.pretrained import ParamPath, Pretrained
+from hst_jax.ops.grids import upsample
+from hst_jax.ops.levels import to_unit_range
 
-
-class Logits(NamedTuple):
-    """Float32, at the image's size. One channel for one foreground class, else one a class."""
-
-    main: Float[Array, "b h w k"]
-    auxiliary: tuple[Float[Array, "b h w k"], ...] = ()
-
-
-class SwinSlot(NamedTuple):
-    """A submodule that can start from a part of a pretrained Swin."""
-
-    path: tuple[str, ...]
-    part: str  # "embedding", "merging" or "blocks"
-    stage: int = 0  # for a merging, the stage that it leads into
-    depth: int = 0
-    branches: int = 1
-    in_encoder: bool = True
+AUXILIARY = "auxiliary"  # the collection into which a model sows further heads' logits
+DropoutKeys = Shaped[Array, "b ..."] | None
 
 
-class SegmentationModel(nn.Module):
-    """Called as `model.apply(variables, images, keys)` on NHWC images in [0, 1].
+class Head(NamedTuple):
+    logits: Float[Array, "b h w k"]
+    stride: int
 
-    `keys`, a random key for each example, is given in training only. The submodules whose
-    shape depends on the class count have names that start with "head".
+
+class Decoder(nn.Module, kw_only=True):
+    """From an encoder's maps to heads: the main one first, then any for deep supervision.
+
+    The model sets these fields. The submodules whose shape depends on `outputs` have names that
+    start with "head", so that fine-tuning can replace them.
     """
 
     outputs: int = 1
+    stride: int = 1  # of the finest map
     remat: bool = False
     dtype: DTypeLike = jnp.float32
 
-    @nn.nowrap
-    def normalise(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
-        return ((images - _IMAGENET_MEAN) / _IMAGENET_STD).astype(self.dtype)
-
-    @nn.nowrap
-    def swin_slots(self) -> Iterator[SwinSlot]:
-        return iter(())
-
-    @nn.nowrap
-    def activations_per_pixel(self, size: int) -> float:
-        """Roughly how many numbers a train step holds for each pixel, without rematerialisation."""
+    def __call__(self, maps: Maps, train: bool = False, keys: DropoutKeys = None) -> list[Head]:
         raise NotImplementedError
 
+
+class SegmentationModel(nn.Module, kw_only=True):
+    """What all of our models take and do.
+
+    Attributes:
+        outputs: 1 for one foreground class; otherwise the classes, counting the background.
+        pretrained: a Hugging Face name or a safetensors file, for `load_pretrained` and `train`.
+        remat: recompute each block's activations in the backward pass, to save memory.
+        dtype: of the activations. Weights and logits stay float32.
+    """
+
+    outputs: int = 1
+    pretrained: str = ""
+    remat: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    # Whether the parts' parameters lie side by side, or under "encoder" and "decoder".
+    _flat = True
+
+    def __post_init__(self) -> None:
+        if problems := list(getattr(self, "problems", tuple)()):
+            raise UserError("\n".join(problems))
+        super().__post_init__()
+
     @nn.nowrap
-    def problems(self) -> Iterator[str]:
-        """What is wrong with the fields, in sentences that name config keys."""
-        return iter(())
+    def parts(self) -> tuple[Encoder, Decoder]:
+        raise NotImplementedError
+
+    @nn.compact
+    def __call__(
+        self,
+        images: Shaped[ArrayLike, "..."],
+        *,
+        train: bool = False,
+        dropout_keys: DropoutKeys = None,
+    ) -> Float[Array, "b h w outputs"]:
+        """Logits at the images' size. Those of further heads go to the collection "auxiliary".
+
+        Args:
+            images: (batch, height, width, channels); floats in [0, 1], or unsigned integers over
+                their type's range.
+            train: use dropout, with `rngs={"dropout": key}`, and update BatchNorm's statistics.
+            dropout_keys: a key for each image, in place of that one. An image's dropout then does
+                not depend on how its batch is divided.
+        """
+        images = to_unit_range(jnp.asarray(images))
+        if images.ndim != 4:
+            raise ValueError(
+                f"Images must be (batch, height, width, channels), not {images.shape}."
+            )
+        encoder, decoder = (
+            part.clone(
+                parent=self.scope if self._flat else part.scope, dtype=self.dtype, remat=self.remat
+            )
+            for part in self.parts()
+        )
+        decoder = decoder.clone(
+            parent=decoder.scope, outputs=self.outputs, stride=encoder.strides[0]
+        )
+
+        logits, *auxiliary = (
+            upsample(head.astype(jnp.float32), stride)[:, : images.shape[1], : images.shape[2]]
+            for head, stride in decoder(encoder(images, train), train, dropout_keys)
+        )
+        for head in () if self.is_initializing() else auxiliary:
+            self.sow(AUXILIARY, "logits", head)
+        return logits
+
+    @nn.nowrap
+    def load_pretrained(self, variables: PyTree) -> dict[str, PyTree]:
+        """The variables that `init` gave, with the encoder's taken from `pretrained`."""
+        loaded = self.pretrained_arrays(variables["params"]).arrays
+        params = traverse_util.flatten_dict(variables["params"]) | loaded
+        return {**variables, "params": traverse_util.unflatten_dict(params)}
+
+    @nn.nowrap
+    def pretrained_arrays(self, params: PyTree) -> Pretrained:
+        if not self.pretrained:
+            raise UserError("Name the weights to load with the model's `pretrained` argument.")
+        if self._flat:
+            return self.parts()[0].load(params, self.pretrained)
+        loaded = self.parts()[0].load(params["encoder"], self.pretrained)
+        return loaded._replace(arrays={("encoder", *p): x for p, x in loaded.arrays.items()})
+
+    @nn.nowrap
+    def pretrained_depth(self, path: ParamPath) -> int | None:
+        """A parameter's level in the encoder, from 0, or None if it starts at random."""
+        if not self.pretrained or not (self._flat or path[0] == "encoder"):
+            return None
+        return self.parts()[0].depth(path if self._flat else path[1:])
+
+
+class EncoderDecoder(SegmentationModel):
+    """Any encoder under any decoder. It also takes the arguments of `SegmentationModel`."""
+
+    encoder: Encoder
+    decoder: Decoder
+
+    _flat = False
+
+    @nn.nowrap
+    def parts(self) -> tuple[Encoder, Decoder]:
+        return self.encoder, self.decoder
+
+
+def options_of(model: nn.Module, options: type) -> dict[str, Any]:
+    return {field.name: getattr(model, field.name) for field in dataclasses.fields(options)}

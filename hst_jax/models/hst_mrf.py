@@ -1,21 +1,25 @@
 """HST-MRF: the heterogeneous Swin Transformer with multiple receptive fields (arXiv 2304.04614)."""
 
 import functools
-import math
 from collections.abc import Iterator
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, PyTree
 
+from hst_jax.config.models import HSTMRFOptions
 from hst_jax.layers.basic import CONV_INIT, gelu, layer_norm, linear, rematerialised
 from hst_jax.layers.convs import Conv3x3, Convs, UpConv
 from hst_jax.layers.patches import PatchEmbedding, PatchMerging
 from hst_jax.layers.swin import Branches, SwinStage
-from hst_jax.models.base import Logits, SegmentationModel, SwinSlot
+from hst_jax.models.base import Decoder, DropoutKeys, Head, SegmentationModel, options_of
+from hst_jax.models.encoders.base import Encoder, Maps
+from hst_jax.models.encoders.swin_weights import SwinSlot, depth_in, load_swin
+from hst_jax.models.pretrained import ParamPath, Pretrained
 from hst_jax.ops.dropout import dropout
-from hst_jax.ops.grids import fold_patches, max_plus_mean, pad_to_multiple, upsample
+from hst_jax.ops.grids import fold_patches, max_plus_mean, pad_to_multiple
 from hst_jax.ops.softpool import softpool, softpool_patches
 
 
@@ -44,60 +48,35 @@ class ChannelAttention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "b h w c"], keys: Key[Array, " b"] | None = None
+        self, x: Float[Array, "b h w c"], train: bool = False, keys: DropoutKeys = None
     ) -> Float[Array, "b h w c"]:
         width = x.shape[-1]
         pooled = softpool(x, (1, 2)) if self.pooling == "soft" else max_plus_mean(x)
         hidden = gelu(linear(width // 2, self.dtype, "hidden", kernel_init=CONV_INIT)(pooled))
-        if keys is not None:
+        if train and self.dropout:
+            keys = jax.random.split(self.make_rng("dropout"), len(x)) if keys is None else keys
             hidden = dropout(hidden, self.dropout, keys, self.site)
         gate = nn.sigmoid(linear(width, self.dtype, "output", kernel_init=CONV_INIT)(hidden))
         return x * (1 + gate[:, None, None])
 
 
-class HSTMRF(SegmentationModel):
-    """Five stages, of widths C to 16C at strides 1 to 16. The defaults are the paper's."""
+class HSTEncoder(Encoder, HSTMRFOptions):
+    """HST-MRF's branches through five stages, joined at each. It takes `HSTMRFOptions`."""
 
-    width: int = 96
-    dilations: tuple[int, ...] = (1, 2)  # one branch each
-    depths: tuple[int, ...] = (2, 2, 2)  # of stages 3 to 5, as are the heads
-    heads: tuple[int, ...] = (4, 4, 4)
-    window: int = 8
-    attention_width: int = 96  # 0: each stage's own width
-    dropout: float = 0.5
-    norm: str = "group"
-    swin_stem: bool = False  # add Swin's patch embedding, which pretrained blocks expect
-    adaptive_embedding: bool = True
-    heterogeneous: bool = True
-    bilinear_pooling: bool = True
-    channel_attention: str = "soft"
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return (1, 2, 4, 8, 16)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        copies = 1 if self.bilinear_pooling else len(self.dilations)
+        return tuple(copies * self.width * stride for stride in self.strides)
 
     @nn.compact
-    def __call__(
-        self, images: Float[Array, "b h w 3"], keys: Key[Array, " b"] | None = None
-    ) -> Logits:
-        _, height, width, _ = images.shape
-        stages = self.encode(pad_to_multiple(self.normalise(images), 16, 16), keys is not None)
-        y1, _, y3, _, y5 = self.decode(stages, keys)
-
-        side = functools.partial(
-            nn.Conv, self.outputs, (1, 1), kernel_init=CONV_INIT, dtype=self.dtype
-        )
-        main, *auxiliary = (
-            upsample(logits.astype(jnp.float32), factor)[:, :height, :width]
-            for logits, factor in (
-                (Conv3x3(self.outputs, dtype=self.dtype, name="head")(y5), 1),
-                (side(name="head_1")(y1), 16),
-                (side(name="head_3")(y3), 4),
-            )
-        )
-        return Logits(main, tuple(auxiliary))
-
-    @nn.nowrap
-    def encode(self, images: Float[Array, "b h w 3"], training: bool) -> list[Branches]:
-        """The branches' maps X at each of the five stages."""
+    def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Maps:
+        images = pad_to_multiple(self.normalise(images), 16, 16)
         convs = functools.partial(
-            rematerialised(Convs, self.remat), norm=self.norm, training=training, dtype=self.dtype
+            rematerialised(Convs, self.remat), norm=self.norm, training=train, dtype=self.dtype
         )
         first, second, stream = [], [], []
         for r, dilation in enumerate(self.dilations):
@@ -132,7 +111,9 @@ class HSTMRF(SegmentationModel):
                     for r, x in enumerate(stream)
                 ]
             )
-        return stages
+        if self.bilinear_pooling:  # eq. 6's Hadamard product
+            return [functools.reduce(jnp.multiply, branches) for branches in stages]
+        return [jnp.concatenate(branches, -1) for branches in stages]
 
     @nn.nowrap
     def transform(self, stream: Branches, stage: int) -> Branches:
@@ -151,61 +132,85 @@ class HSTMRF(SegmentationModel):
         return [blocks(name=f"stage{stage}_{r}")([x])[0] for r, x in enumerate(stream)]
 
     @nn.nowrap
-    def decode(
-        self, stages: list[Branches], keys: Key[Array, " b"] | None
-    ) -> list[Float[Array, "b _ _ _"]]:
-        """Y1 to Y5, from the coarsest to the finest: MBP (eq. 6, 7), then SCA."""
-
-        def stage(model: HSTMRF, t: int, branches: Branches, below: list[Array]) -> Array:
-            width = branches[0].shape[-1]
-            parts = [math.prod(branches)] if model.bilinear_pooling else list(branches)
-            parts += [UpConv(width, model.dtype, name=f"up{t}")(y) for y in below]
-            convs = Convs(width, 1, model.norm, keys is not None, model.dtype, name=f"mbp{t}")
-            y = convs(jnp.concatenate(parts, -1))
-            if model.channel_attention == "none":
-                return y
-            return ChannelAttention(
-                model.channel_attention, model.dropout, t, model.dtype, name=f"sca{t}"
-            )(y, keys)
-
-        run = nn.remat(stage, static_argnums=(1,)) if self.remat else stage
-        outputs: list[Array] = []
-        for t, branches in enumerate(reversed(stages), 1):
-            outputs.append(run(self, t, branches, outputs[-1:]))
-        return outputs
+    def depth(self, path: ParamPath) -> int | None:
+        return depth_in(self._slots(), path) if self.swin_stem else None
 
     @nn.nowrap
-    def swin_slots(self) -> Iterator[SwinSlot]:
+    def load(self, params: PyTree, source: str) -> Pretrained:
         if not self.swin_stem:
-            return
+            return super().load(params, source)
+        return load_swin(self._slots(), params, source)
+
+    @nn.nowrap
+    def _slots(self) -> Iterator[SwinSlot]:
         branches = len(self.dilations)
         for r in range(branches):
-            yield SwinSlot((f"embedding_{r}",), "embedding")
-            yield SwinSlot((f"merging4_{r}",), "merging", 1)
-            yield SwinSlot((f"merging5_{r}",), "merging", 2)
-        for i, depth in enumerate(self.depths):
+            yield SwinSlot(f"embedding_{r}", "embedding")
+            yield SwinSlot(f"merging4_{r}", "merging", 1)
+            yield SwinSlot(f"merging5_{r}", "merging", 2)
+        for i, blocks in enumerate(self.depths):
             if self.heterogeneous:
-                yield SwinSlot((f"stage{i + 3}",), "blocks", i, depth, branches)
+                yield SwinSlot(f"stage{i + 3}", "blocks", i, blocks, branches)
             else:
                 for r in range(branches):
-                    yield SwinSlot((f"stage{i + 3}_{r}",), "blocks", i, depth)
+                    yield SwinSlot(f"stage{i + 3}_{r}", "blocks", i, blocks)
+
+
+class SCADecoder(Decoder):
+    """MBP's convolutions (eq. 6, 7), then SCA, at each stage. Y1, Y3 and the last have heads.
+
+    Attributes:
+        norm, channel_attention, dropout: as in `HSTMRFOptions`.
+        branches: how many maps lie side by side in each of the encoder's.
+    """
+
+    norm: str = HSTMRFOptions.norm
+    channel_attention: str = HSTMRFOptions.channel_attention
+    dropout: float = HSTMRFOptions.dropout
+    branches: int = 1
+
+    @nn.compact
+    def __call__(self, maps: Maps, train: bool = False, keys: DropoutKeys = None) -> list[Head]:
+        def stage(self: SCADecoder, t: int, x: Array, below: list[Array]) -> Array:
+            _, rows, columns, width = x.shape
+            width //= self.branches
+            parts = [UpConv(width, self.dtype, name=f"up{t}")(y)[:, :rows, :columns] for y in below]
+            convs = Convs(width, 1, self.norm, train, self.dtype, name=f"mbp{t}")
+            y = convs(jnp.concatenate([x, *parts], -1))
+            if self.channel_attention == "none":
+                return y
+            return ChannelAttention(
+                self.channel_attention, self.dropout, t, self.dtype, name=f"sca{t}"
+            )(y, train, keys)
+
+        run = nn.remat(stage, static_argnums=(1,)) if self.remat else stage
+        ys: list[Array] = []  # Y1, Y2, ..., from the coarsest
+        for t, x in enumerate(reversed(maps), 1):
+            ys.append(run(self, t, x, ys[-1:]))
+
+        side = functools.partial(
+            nn.Conv, self.outputs, (1, 1), kernel_init=CONV_INIT, dtype=self.dtype
+        )
+        return [
+            Head(Conv3x3(self.outputs, dtype=self.dtype, name="head")(ys[-1]), self.stride),
+            *(
+                Head(side(name=f"head_{t}")(ys[t - 1]), self.stride * 2 ** (len(ys) - t))
+                for t in (1, 3)
+                if t < len(ys)
+            ),
+        ]
+
+
+class HSTMRF(SegmentationModel, HSTMRFOptions):
+    """HST-MRF. It takes the arguments of `SegmentationModel` and of `HSTMRFOptions`."""
 
     @nn.nowrap
-    def activations_per_pixel(self, size: int) -> float:
-        blocks = sum(depth / 2**i for i, depth in enumerate(self.depths))
-        return self.width * (25 + len(self.dilations) * (12 + 7 * blocks))
-
-    @nn.nowrap
-    def problems(self) -> Iterator[str]:
-        if self.width < 2:
-            yield "model.width must be at least 2."
-        if not self.dilations or min(self.dilations) < 1:
-            yield "model.dilations needs one positive number for each branch."
-        if self.channel_attention not in ("soft", "max_avg", "none"):
-            yield "model.channel_attention must be soft, max_avg or none."
-        if len(self.depths) != 3 or len(self.heads) != 3:
-            yield "model.depths and model.heads need three numbers each, for stages 3 to 5."
-        for i, heads in enumerate(self.heads):
-            inner = self.attention_width or 4 * self.width * 2**i
-            if heads < 1 or inner % heads:
-                yield f"model.heads: {heads} does not divide stage {i + 3}'s width of {inner}."
+    def parts(self) -> tuple[Encoder, Decoder]:
+        decoder = SCADecoder(
+            norm=self.norm,
+            channel_attention=self.channel_attention,
+            dropout=self.dropout,
+            branches=1 if self.bilinear_pooling else len(self.dilations),
+            parent=None,
+        )
+        return HSTEncoder(**options_of(self, HSTMRFOptions), parent=None), decoder

@@ -1,91 +1,22 @@
-"""Starting a model's Swin layers from ImageNet weights, in Hugging Face's or timm's naming."""
+"""Finding and reading a file of pretrained weights. Each encoder knows what is in its own."""
 
-import functools
-import re
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import einops
 import jax.numpy as jnp  # noqa: F401  (teaches NumPy bfloat16, in which weights may be stored)
 import numpy as np
 import safetensors.numpy
-from flax import traverse_util
-from jaxtyping import PyTree
 
 from hst_jax.errors import UserError
 from hst_jax.models import hub
-from hst_jax.models.base import SegmentationModel, SwinSlot
 
 ParamPath = tuple[str, ...]
-
-# Each layer of a block: our name, Hugging Face's, timm's. timm keeps q, k and v in one matrix.
-_BLOCK_LAYERS = (
-    ("norm_{r}", "layernorm_before", "norm1"),
-    ("attention/query_{r}", "attention.self.query", "attn.qkv"),
-    ("attention/key_{r}", "attention.self.key", "attn.qkv"),
-    ("attention/value_{r}", "attention.self.value", "attn.qkv"),
-    ("attention/output_{r}", "attention.output.dense", "attn.proj"),
-    ("mlp_{r}/norm", "layernorm_after", "norm2"),
-    ("mlp_{r}/hidden", "intermediate.dense", "mlp.fc1"),
-    ("mlp_{r}/output", "output.dense", "mlp.fc2"),
-)
-_THIRDS = {"attention/query_{r}": 0, "attention/key_{r}": 1, "attention/value_{r}": 2}
 
 
 class Pretrained(NamedTuple):
     arrays: dict[ParamPath, np.ndarray]
     used: int  # of the file's tensors
     unused_blocks: list[str]
-
-
-class _Link(NamedTuple):
-    """One of our parameters, and the tensor that it starts from."""
-
-    path: ParamPath
-    tensor: str
-    third: int | None = None
-    scale: float = 1.0
-
-
-def slot_of(path: ParamPath, slots: Iterable[SwinSlot]) -> SwinSlot | None:
-    """Where in Swin a parameter starts. This needs no file, so a resumed run needs no download."""
-    return next((slot for slot in slots if path[: len(slot.path)] == slot.path), None)
-
-
-def load_pretrained(model: SegmentationModel, params: PyTree, source: str) -> Pretrained:
-    """Arrays for the model's Swin layers. Of `params`, only names and shapes are used."""
-    slots = list(model.swin_slots())
-    if not slots:
-        raise UserError(
-            "model.pretrained is set, but this model has no layers for it. "
-            "Use the preset hst_mrf_imagenet, mt_unet, swin_unet or best."
-        )
-    tensors = _read(source)
-    timm = any(name.startswith("patch_embed.") for name in tensors)
-    shapes = {path: array.shape for path, array in traverse_util.flatten_dict(params).items()}
-
-    arrays, used, problems = {}, set(), {}
-    for link in (link for slot in slots for link in _links(slot, timm)):
-        if link.path not in shapes:
-            continue
-        expected = _stored_shape(link, shapes[link.path])
-        tensor = tensors.get(link.tensor)
-        if tensor is None:
-            problems[link.tensor] = "is missing"
-        elif tensor.shape != expected:
-            problems[link.tensor] = f"has shape {tensor.shape}, but the model needs {expected}"
-        else:
-            arrays[link.path] = _convert(link, tensor)
-            used.add(link.tensor)
-    if problems:
-        lines = [f"  {name} {problem}" for name, problem in list(problems.items())[:5]]
-        raise UserError(
-            "\n".join([f"{source} does not fit the model in {len(problems)} tensors:", *lines])
-            + "\nGive Swin weights of the model's widths, heads and window, or set "
-            "--config.model.pretrained= to start from random weights."
-        )
-    return Pretrained(arrays, len(used), sorted(_blocks_in(set(tensors)) - _blocks_in(used)))
 
 
 def locate(source: str) -> Path:
@@ -100,67 +31,11 @@ def locate(source: str) -> Path:
     return path
 
 
-def _read(source: str) -> dict[str, np.ndarray]:
+def read_tensors(source: str) -> dict[str, np.ndarray]:
     path = locate(source)
     try:
-        tensors = safetensors.numpy.load_file(path)
+        return safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise UserError(
             f"model.pretrained: {path} is no whole safetensors file ({error})."
         ) from error
-    return {name.removeprefix("swin."): tensor for name, tensor in tensors.items()}
-
-
-def _links(slot: SwinSlot, timm: bool) -> Iterator[_Link]:
-    layer = functools.partial(_layer_links, slot.path)
-    stage = f"layers.{slot.stage}" if timm else f"encoder.layers.{slot.stage}"
-    if slot.part == "embedding":
-        projection = "patch_embed.proj" if timm else "embeddings.patch_embeddings.projection"
-        yield from layer("projection", projection)
-        yield from layer("norm", "patch_embed.norm" if timm else "embeddings.norm")
-    elif slot.part == "merging":
-        # Hugging Face files a merging under the stage before it.
-        owner = stage if timm else f"encoder.layers.{slot.stage - 1}"
-        for name in ("norm", "reduction"):
-            yield from layer(name, f"{owner}.downsample.{name}")
-    for i in range(slot.depth):
-        block = f"{stage}.blocks.{i}"
-        table = f"{block}.{'attn' if timm else 'attention.self'}.relative_position_bias_table"
-        yield _Link((*slot.path, f"block_{i}", "attention", "position_bias"), table)
-        for ours, hugging_face_name, timm_name in _BLOCK_LAYERS:
-            # R equal branches add up to R scores, which attention divides by sqrt(R) only.
-            scale = slot.branches**-0.5 if "query" in ours else 1.0
-            for r in range(slot.branches):
-                yield from layer(
-                    f"block_{i}/{ours.format(r=r)}",
-                    f"{block}.{timm_name if timm else hugging_face_name}",
-                    _THIRDS.get(ours) if timm else None,
-                    scale,
-                )
-
-
-def _layer_links(
-    prefix: ParamPath, ours: str, theirs: str, third: int | None = None, scale: float = 1.0
-) -> Iterator[_Link]:
-    """Links for every parameter that a linear layer or a norm may have."""
-    for name, suffix in (("kernel", "weight"), ("scale", "weight"), ("bias", "bias")):
-        yield _Link((*prefix, *ours.split("/"), name), f"{theirs}.{suffix}", third, scale)
-
-
-def _stored_shape(link: _Link, shape: tuple[int, ...]) -> tuple[int, ...]:
-    if link.path[-2:] == ("projection", "kernel"):
-        return (shape[1], 3, 4, 4)
-    first, *rest = shape[::-1] if link.path[-1] == "kernel" else shape
-    return (first if link.third is None else 3 * first, *rest)
-
-
-def _convert(link: _Link, tensor: np.ndarray) -> np.ndarray:
-    if link.third is not None:
-        tensor = np.split(tensor, 3)[link.third]
-    if link.path[-1] == "kernel":
-        tensor = einops.rearrange(tensor, "o c y x -> (x y c) o") if tensor.ndim == 4 else tensor.T
-    return np.ascontiguousarray(tensor, np.float32) * np.float32(link.scale)
-
-
-def _blocks_in(names: set[str]) -> set[str]:
-    return {found[0] for name in names if (found := re.search(r"layers\.\d+\.blocks\.\d+", name))}

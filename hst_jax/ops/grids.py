@@ -30,13 +30,6 @@ def upsample(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b h*facto
     return jax.image.resize(x, shape, "bilinear", antialias=False)
 
 
-def box_mean(x: Float[Array, "b c h w"], side: int) -> Float[Array, "b c h w"]:
-    """The mean over a square around each pixel, with zeros outside the map."""
-    for window in ((1, 1, side, 1), (1, 1, 1, side)):
-        x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, (1, 1, 1, 1), "SAME")
-    return x / side**2
-
-
 def max_plus_mean(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
     """Global max pooling plus global average pooling."""
     pixels = einops.rearrange(x, "b h w c -> b (h w) c")

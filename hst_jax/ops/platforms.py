@@ -1,15 +1,30 @@
-"""Leaving out the forms that some ops take on a CPU or a TPU."""
+"""Which form the ops take. By default it is the plain one, which every JAX transform accepts."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
+
+import jax
+from jax.sharding import Mesh
+
+_tuned_for = jax.make_user_context(None)
+
+# By default XLA's CPU backend merges the recomputation into the forward pass, and orders work for
+# parallelism. Both undo what rematerialisation saves.
+_CPU_REMAT_OPTIONS = {
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 
-def default_forms() -> AbstractContextManager[Any]:
-    """Whatever is traced inside takes the ops' plain forms, as on a GPU."""
-    return mock.patch("jax.lax.platform_dependent", _default_branch)
+def tuned_for(mesh: Mesh) -> AbstractContextManager[Any]:
+    """What is traced inside takes these devices' quickest forms, which may lack forward mode."""
+    return _tuned_for(mesh.devices.flat[0].platform)
 
 
-def _default_branch(*arguments: Any, default: Callable[..., Any], **_: Any) -> Any:
-    return default(*arguments)
+def tuned_platform() -> str | None:
+    return _tuned_for.value
+
+
+def compiler_options(mesh: Mesh, remat: bool = False) -> dict[str, Any]:
+    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    return _CPU_REMAT_OPTIONS if on_cpu and remat else {}

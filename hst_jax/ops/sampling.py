@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from hst_jax.ops.platforms import tuned_platform
 from hst_jax.ops.products import matmul
 
 # TPUs and GPUs would otherwise round the interpolation weights to fewer bits.
@@ -18,9 +19,8 @@ def sample(
     features: Float[Array, "b h w c"], points: Float[Array, "b n 2"]
 ) -> Float[Array, "b n c"]:
     """Sample in the form that suits the platform: TPUs are slow at gathers."""
-    return jax.lax.platform_dependent(
-        features, points, tpu=sample_by_matmul, default=sample_by_gather
-    )
+    on_tpu = (tuned_platform() or jax.default_backend()) == "tpu"
+    return (sample_by_matmul if on_tpu else sample_by_gather)(features, points)
 
 
 def sample_by_gather(

@@ -2,13 +2,13 @@
 
 import importlib.metadata
 import json
+import shlex
 from typing import Any
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from hst_jax import __version__
-from hst_jax.config.defaults import default_values
+from hst_jax.config.settings import Settings
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote, replace_file
 
@@ -16,9 +16,9 @@ FORMAT_VERSION = 1
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
-def default_workdir(config: ConfigDict) -> str:
-    fold = [f"fold{config.data.fold}"] if config.data.folds else []
-    return "runs/" + "_".join([config.name, *config.presets, *fold])
+def default_workdir(settings: Settings) -> str:
+    fold = [f"fold{settings.data.fold}"] if settings.data.folds else []
+    return "runs/" + "_".join([settings.name, *settings.presets, *fold])
 
 
 class Run:
@@ -57,19 +57,33 @@ class Run:
         config = self._read("config.json")
         if not isinstance(config, dict) or "format_version" not in config:
             raise UserError(f"{self.path} is not a run folder: its config.json is not hst-jax's.")
-        if config.pop("format_version") > FORMAT_VERSION:
+        if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer hst-jax. Upgrade to open it.")
-        del config["versions"]
-        # A run that is older than a key behaved as its default does.
-        config["train"] = json.loads(json.dumps(default_values()["train"])) | config["train"]
         return config
 
-    def update_data_root(self, root: str) -> None:
-        """Note where the data lies now, for evaluation to find it."""
-        config = self._read("config.json")
-        if config["data"]["root"] != root:
-            config["data"]["root"] = root
-            self._write("config.json", config)
+    def settings(self) -> Settings:
+        return Settings.from_dict(self.config())
+
+    def command(self) -> dict[str, Any]:
+        """The keys that the user had `chosen` at the start, and any `earlier_steps`."""
+        return self.config().get("command", {})
+
+    def resume_command(self) -> str:
+        return f"hst-jax train --workdir={shlex.quote(str(self.path))}"
+
+    def update(self, settings: Settings) -> None:
+        """Note where the data lies now, for evaluation to find it, and a greater length."""
+        config, steps = self.config(), settings.train.steps
+        before = config["train"]["steps"]
+        if (config["data"]["root"], before) == (settings.data.root, steps):
+            return
+        if steps != before:
+            data = self.data()
+            note = f"Training was extended from {before} to {steps} steps."
+            self._write("data.json", data | {"notes": [*dict.fromkeys([*data["notes"], note])]})
+            config.setdefault("command", {}).setdefault("earlier_steps", []).append(before)
+        config["data"]["root"], config["train"]["steps"] = settings.data.root, steps
+        self._write("config.json", config)
 
     def splits(self) -> dict[str, list[str]]:
         return self._read("splits.json")

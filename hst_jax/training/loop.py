@@ -3,10 +3,11 @@
 import dataclasses
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 
+from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.training.checkpoints import Checkpoints
@@ -14,7 +15,7 @@ from hst_jax.training.interrupts import Interrupts, stop_for
 from hst_jax.training.journal import Journal
 from hst_jax.training.progress import Progress
 from hst_jax.training.state import TrainState
-from hst_jax.training.step import Batch, StepResult, Trainer
+from hst_jax.training.step import Batch, StepResult
 from hst_jax.training.validation import Validator
 
 MOST_SKIPPED = 5  # non-finite steps in a row
@@ -22,7 +23,8 @@ MOST_SKIPPED = 5  # non-finite steps in a row
 
 @dataclasses.dataclass
 class Loop:
-    trainer: Trainer
+    step: Callable[[TrainState, Batch], tuple[TrainState, StepResult]]
+    settings: Settings
     checkpoints: Checkpoints
     validator: Validator
     journal: Journal
@@ -30,8 +32,7 @@ class Loop:
     interrupts: Interrupts
 
     def run(self, state: TrainState, batches: Iterator[Batch]) -> None:
-        config = self.trainer.config
-        last, count = config.train.steps, config.train.validations
+        last, count = self.settings.train.steps, self.settings.train.validations
         validated = {math.ceil(last * i / count) for i in range(1, count + 1)}
         pending: list[tuple[int, StepResult, jax.Array, float]] = []
 
@@ -39,12 +40,12 @@ class Loop:
             asked = time.monotonic()
             batch = next(batches)
             waited = time.monotonic() - asked
-            state, result = self.trainer.step(state, batch)
+            state, result = self.step(state, batch)
             pending.append((step, result, self.interrupts.poll(), waited))
 
             # Results are read one step late, so that the devices never wait for the host.
             signal = self._read(*pending.pop(0)) if len(pending) > 1 else 0
-            due = step % config.checkpoint.every_steps == 0 or step == last
+            due = step % self.settings.checkpoint.every_steps == 0 or step == last
             if not (signal or due or step in validated):
                 continue
             signal = self._read(*pending.pop())
@@ -74,7 +75,7 @@ class Loop:
             skipped = int(result.skipped)
             cause = f"the loss is {loss:.3g} and the gradient's norm {gradient_norm:.3g}"
             say(f"step {step} was skipped: {cause}.")
-            if skipped >= min(MOST_SKIPPED, max(self.trainer.config.train.steps - 1, 1)):
+            if skipped >= min(MOST_SKIPPED, max(self.settings.train.steps - 1, 1)):
                 raise UserError(
                     f"Training diverged: {skipped} steps in a row were non-finite ({cause}). "
                     "None of them reached the weights.\nStart again in another --workdir with a "

@@ -1,41 +1,33 @@
 """Fitting a batch into the devices: by micro-batches, which recompute nothing, then by remat."""
 
-from typing import NamedTuple
+import dataclasses
+import math
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import psutil
-from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
 from hst_jax import hosts
 from hst_jax.allocator import GPU_SHARE
+from hst_jax.config.settings import Compute, Settings
+from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.models.base import SegmentationModel
-from hst_jax.models.registry import build_model, initial_variables
-from hst_jax.sharding import compute_dtype
 from hst_jax.training.step import Trainer
 
 GIB = 2**30
-_REMAT_SHARE = 0.4  # of the activations, which rematerialisation still holds at its peak
-_BFLOAT16_SHARE = 0.7  # norms, softmax and losses keep float32
+_STEP_SHARE = 0.9  # of a device's memory; the rest is for waiting batches and validation
 
 
-class Plan(NamedTuple):
-    micro_batches: int
-    remat: bool
-    estimated_bytes: float
+class CompiledStep(NamedTuple):
+    trainer: Trainer
+    run: Any  # as `trainer.step`
+    kept_bytes: float  # on one device: the state and the batch
+    working_bytes: float
 
 
-def make_trainer(config: ConfigDict, classes: int, mesh: Mesh) -> Trainer:
-    dtype = compute_dtype(config.compute.precision)
-    model = build_model(config.model.to_dict(), classes, dtype)
-    plan = plan_memory(config, model, mesh.size)
-    return Trainer(config, model.clone(remat=plan.remat), mesh, plan.micro_batches)
-
-
-def check_batch_divides(config: ConfigDict, devices: int, resuming: bool) -> None:
-    batch_size, micro_batches = config.train.batch_size, config.compute.micro_batches
+def check_batch_divides(settings: Settings, devices: int, resuming: bool) -> None:
+    batch_size, micro_batches = settings.train.batch_size, settings.compute.micro_batches
     unit = devices * max(micro_batches, 1)
     if batch_size % unit:
         below = batch_size // unit * unit
@@ -50,36 +42,68 @@ def check_batch_divides(config: ConfigDict, devices: int, resuming: bool) -> Non
         )
 
 
-def plan_memory(config: ConfigDict, model: SegmentationModel, devices: int) -> Plan:
-    """The cheapest plan that is estimated to fit, or else the smallest."""
-    compute = config.compute
-    per_device = config.train.batch_size // devices
+def compile_to_fit(trainer: Trainer, batch: dict[str, Any], compute: Compute) -> CompiledStep:
+    """The cheapest step that fits by XLA's own analysis, or else the smallest.
+
+    A step that is too large says which to try next, so this seldom compiles more than twice.
+    """
+    per_device = len(batch["image"]) // trainer.mesh.size
     counts = [n for n in range(1, per_device + 1) if per_device % n == 0]
-    if compute.micro_batches or config.model.get("norm") == "batch":
+    if compute.micro_batches or trainer.abstract_state.batch_stats:
         counts = [max(compute.micro_batches, 1)]
-
-    shapes = jax.eval_shape(lambda: initial_variables(model, jax.random.key(0)))
-    weights = 4 * sum(array.size for array in jax.tree.leaves(shapes))
-    # Weights, two moments and summed gradients; beside them, whole weights and gradients in use.
-    state = 4 * weights / (devices if compute.sharding == "fsdp" else 1) + 2 * weights
-    size = config.data.size
-    image = 4 * size**2 * (model.activations_per_pixel(size) + 20 * model.outputs)
-    if model.dtype == jnp.bfloat16:
-        image *= _BFLOAT16_SHARE
-
-    plans = [
-        Plan(count, remat, state + image * (_REMAT_SHARE if remat else 1) * per_device / count)
-        for remat in {"auto": (False, True), "off": (False,), "on": (True,)}[compute.remat]
-        for count in counts
-    ]
+    remats = {"auto": (False, True), "off": (False,), "on": (True,)}[compute.remat]
+    if not isinstance(trainer.model, SegmentationModel):
+        remats = (False,)
     available = min(hosts.gather(_available_bytes(compute.memory_gib)))
-    return next((plan for plan in plans if plan.estimated_bytes <= available), plans[-1])
+    gradients = sum(
+        x.size * x.dtype.itemsize for x in jax.tree.leaves(trainer.abstract_state.params)
+    )
+
+    # Under "auto", remat starts where micro-batches have ended.
+    plans = [
+        (n, remat) for remat in remats for n in (counts if remat == remats[0] else counts[-1:])
+    ]
+    while True:
+        count, remat = plans.pop(0)
+        step = _compile(trainer, batch, count, remat, last=not plans)
+        needed = step.kept_bytes + step.working_bytes
+        if needed <= available or not plans:
+            return step
+        if math.isfinite(needed):
+            say(f"With {count} micro-batches a step needs {needed / GIB:.1f} GiB. Trying more.")
+            # Activations shrink with the micro-batch, beside its gradients and their running sum.
+            activations = max(step.working_bytes - gradients, 0) * count
+            room = available - step.kept_bytes - 2 * gradients
+            plans = [(n, r) for n, r in plans if r != remat or activations / n <= room] or plans[
+                -1:
+            ]
+
+
+def _compile(
+    trainer: Trainer, batch: dict[str, Any], micro_batches: int, remat: bool, last: bool
+) -> CompiledStep:
+    model = trainer.model.clone(remat=True) if remat else trainer.model
+    if remat or micro_batches != trainer.micro_batches:
+        trainer = dataclasses.replace(trainer, model=model, micro_batches=micro_batches)
+    try:
+        compiled = trainer.step.lower(trainer.abstract_state, batch).compile()
+    except jax.errors.JaxRuntimeError as error:  # a GPU tries kernels out, and a TPU refuses
+        if last or not is_out_of_memory(error):
+            raise
+        return CompiledStep(trainer, None, 0, math.inf)
+    memory = compiled.memory_analysis()
+    kept = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return CompiledStep(trainer, compiled, kept, max(hosts.gather(memory.temp_size_in_bytes)))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
 
 
 def _available_bytes(memory_gib: float) -> float:
     if memory_gib:
-        return memory_gib * GIB * GPU_SHARE
+        return memory_gib * GIB * GPU_SHARE * _STEP_SHARE
     if stats := jax.local_devices()[0].memory_stats():
-        return stats["bytes_limit"]
+        return stats["bytes_limit"] * _STEP_SHARE
     # The total and not what is free now, so that a resumed run makes the same plan.
     return psutil.virtual_memory().total / 3 / jax.local_device_count()

@@ -1,17 +1,15 @@
 """AdamW with warm-up, decay, gradient clipping and a rate for each pretrained level."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
-import jax
 import jax.numpy as jnp
 import optax
 from flax import traverse_util
 from jaxtyping import Array, Float, Int, PyTree
-from ml_collections import ConfigDict
 
-from hst_jax.models.base import SegmentationModel
-from hst_jax.models.pretrained import slot_of
+from hst_jax.config.settings import Recipe
+from hst_jax.models.pretrained import ParamPath
 
 # From the share of the decay that has passed to the share of the peak rate.
 _DECAYS: dict[str, Callable[[Float[Array, ""]], Float[Array, ""]]] = {
@@ -20,7 +18,7 @@ _DECAYS: dict[str, Callable[[Float[Array, ""]], Float[Array, ""]]] = {
 }
 
 
-def rate_schedule(train: ConfigDict) -> optax.Schedule:
+def rate_schedule(train: Recipe) -> optax.Schedule:
     """Above zero at the first step and at the last, so that even a run of two steps learns."""
     warmup = int(train.warmup * train.steps)
 
@@ -31,28 +29,11 @@ def rate_schedule(train: ConfigDict) -> optax.Schedule:
     return rate  # type: ignore[return-value]
 
 
-def rate_shares(config: ConfigDict, model: SegmentationModel, params: PyTree) -> PyTree:
-    """Each parameter's share of the learning rate. Random weights get all of it."""
-    slots = list(model.swin_slots()) if config.model.pretrained else []
-    by_level = dict(enumerate(config.train.level_rates))
-
-    def share(path: tuple[Any, ...], _: Array) -> float:
-        slot = slot_of(path, slots)
-        if slot is None:
-            return 1.0
-        level_rate = by_level.get(slot.stage, 1) if slot.in_encoder else 1
-        return float(config.train.pretrained_rate * level_rate)
-
-    return traverse_util.path_aware_map(share, params)
-
-
-def hold_frozen(config: ConfigDict, model: SegmentationModel, params: PyTree) -> PyTree:
-    """Parameters with no rate take no gradient, so the backward pass ends above them."""
-    return jax.tree.map(
-        lambda param, share: param if share else jax.lax.stop_gradient(param),
-        params,
-        rate_shares(config, model, params),
-    )
+def rate_share(train: Recipe, depth: int | None) -> float:
+    """A parameter's share of the learning rate, by its depth. Random weights get all of it."""
+    if depth is None:
+        return 1.0
+    return float(train.pretrained_rate * dict(enumerate(train.level_rates)).get(depth, 1))
 
 
 def clip_to_norm(limit: float) -> optax.GradientTransformation:
@@ -64,14 +45,16 @@ def clip_to_norm(limit: float) -> optax.GradientTransformation:
     return optax.stateless(clip)
 
 
-def make_optimizer(config: ConfigDict, model: SegmentationModel) -> optax.GradientTransformation:
-    train = config.train
-
+def make_optimizer(
+    train: Recipe, share: Callable[[ParamPath], float]
+) -> optax.GradientTransformation:
     def decayed(params: PyTree) -> PyTree:
         return traverse_util.path_aware_map(lambda path, _: path[-1] == "kernel", params)
 
     def slow_down(updates: PyTree, _: PyTree) -> PyTree:
-        return jax.tree.map(jnp.multiply, updates, rate_shares(config, model, updates))
+        return traverse_util.path_aware_map(
+            lambda path, x: x * share(cast(ParamPath, path)), updates
+        )
 
     schedule = rate_schedule(train)
     return optax.chain(

@@ -8,16 +8,16 @@ from typing import Self
 
 import jax
 import rich.progress
-from ml_collections import ConfigDict
 
+from hst_jax.config.settings import Settings
 from hst_jax.console import console, has_live_display, say
 
 _DAY = 24 * 3600
 
 
 class Progress:
-    def __init__(self, config: ConfigDict, start: int) -> None:
-        self._config = config
+    def __init__(self, settings: Settings, start: int) -> None:
+        self._settings = settings
         self._start = start
         self._advised = False
         self._durations: collections.deque[float] = collections.deque(maxlen=50)
@@ -29,7 +29,7 @@ class Progress:
             console=console,
             disable=not has_live_display(),
         )
-        self._task = self._bar.add_task("compiling", total=config.train.steps, completed=start)
+        self._task = self._bar.add_task("starting", total=settings.train.steps, completed=start)
 
     def __enter__(self) -> Self:
         if has_live_display():
@@ -42,10 +42,10 @@ class Progress:
 
     def update(self, step: int, loss: float, waited: float) -> dict[str, float]:
         """Note a finished step that waited so many seconds for data. Returns the rates shown."""
-        train, now = self._config.train, time.monotonic()
+        train, now = self._settings.train, time.monotonic()
         done = step - self._start
         line, rates = f"step {step}/{train.steps}  loss {loss:.4f}", {}
-        if done > 1:  # the first step's time is the compiler's
+        if done > 1:  # the first step fills the loader's queue
             self._durations.append(now - self._clock)
             self._waits.append(waited)
             # The median leaves out the steps that followed a validation or a save.
@@ -66,7 +66,7 @@ class Progress:
                 say(_slow_run_advice(left))
         self._clock = now
         self._bar.update(self._task, completed=step, description=line)
-        due = done <= 2 or step % self._config.log.every_steps == 0 or step == train.steps
+        due = done <= 2 or step % self._settings.log.every_steps == 0 or step == train.steps
         if due and not has_live_display():
             say(line)
         return rates

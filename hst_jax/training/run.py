@@ -1,89 +1,150 @@
 """From a config and a folder to a trained run."""
 
 import contextlib
-import copy
 import functools
-import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 from etils import epath
 from ml_collections import ConfigDict
 
 from hst_jax import hosts, sharding
 from hst_jax.allocator import start_devices
-from hst_jax.config.checks import check_config
-from hst_jax.config.data import DataSettings
+from hst_jax.config.checks import checked_settings
+from hst_jax.config.loading import chosen_keys
+from hst_jax.config.overrides import apply_overrides
+from hst_jax.config.settings import Settings
 from hst_jax.console import say
-from hst_jax.data.augment import Augmentation
 from hst_jax.data.dataset import Dataset, load_dataset
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote
-from hst_jax.models.registry import build_model
+from hst_jax.losses import Loss
+from hst_jax.models.registry import build_model, spec_of
 from hst_jax.runs.folder import Run, default_workdir
 from hst_jax.runs.lock import exclusive
 from hst_jax.runs.weights import FILE_NAME
-from hst_jax.training import identity
+from hst_jax.training import identity, recipe, resuming
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.interrupts import Interrupts
 from hst_jax.training.journal import Journal
 from hst_jax.training.loop import Loop
-from hst_jax.training.memory import GIB, check_batch_divides, make_trainer
+from hst_jax.training.memory import GIB, check_batch_divides, compile_to_fit, is_out_of_memory
 from hst_jax.training.progress import Progress
-from hst_jax.training.start import first_state, starting_arrays
-from hst_jax.training.state import TrainState
+from hst_jax.training.start import open_state
 from hst_jax.training.step import Trainer
 from hst_jax.training.validation import Validator
 
 
-def train(config: ConfigDict, workdir: epath.PathLike | None = None) -> None:
-    """Train to the config's last step, resuming if the folder holds this run already."""
-    devices = start_devices()
-    config = copy.deepcopy(config)
-    run = Run(workdir or default_workdir(config))
-    resuming = identity.holds_results(run)
-    if resuming:
-        identity.keep_pod_recipe(run, config)
-    check_config(config)
-    settings = DataSettings(**config.data.to_dict())
-    build_model(config.model.to_dict(), classes=2)  # checks the model's keys
-    check_batch_divides(config, len(devices), resuming)
+def train(
+    config: ConfigDict,
+    workdir: epath.PathLike | None = None,
+    *,
+    model: nn.Module | None = None,
+    loss: Loss | None = None,
+) -> None:
+    """Train to the config's last step, resuming if the folder holds this run already.
+
+    Args:
+        config: from `get_config`.
+        workdir: the run's folder; by default runs/<config and presets>.
+        model: a Linen module in place of the config's, from RGB images in [0, 1] to logits of
+            their size. If its call names `train`, that is True while training.
+        loss: in place of the config's, from logits and labels to a number or one for each image.
+            If it names `ignore`, that gets the label of the pixels that count for nothing.
+    """
+    start_devices()
+    settings = checked_settings(config.to_dict())
+    run = Run(workdir or default_workdir(settings))
+    _train(run, settings, chosen_keys(settings), model, loss)
+
+
+def resume(
+    workdir: epath.PathLike,
+    overrides: Sequence[str] = (),
+    *,
+    model: nn.Module | None = None,
+    loss: Loss | None = None,
+) -> None:
+    """Go on with a run, by the settings that it stored.
+
+    Args:
+        workdir: the run's folder.
+        overrides: as on the command line. `--config.train.steps=N` extends the run.
+        model, loss: needed again if the run had its own.
+    """
+    start_devices()
+    run = Run(workdir)
+    stored = run.settings()
+    config = ConfigDict(stored.to_dict()).lock()
+    apply_overrides(config, overrides)
+    settings = checked_settings(config.to_dict())
+    chosen = resuming.differing_keys(stored, settings)
+    if not identity.holds_results(run):  # it starts anew, as the same command
+        chosen += run.command().get("chosen", [])
+    _train(run, settings, chosen, model, loss)
+
+
+def _train(
+    run: Run,
+    settings: Settings,
+    chosen: Collection[str],
+    model: nn.Module | None,
+    loss: Loss | None,
+) -> None:
+    own: dict[str, Any] = {"model": spec_of(model)} if model is not None else {}
+    own |= {"train.loss": recipe.name_of_loss(loss)} if loss is not None else {}
+    settings = settings.with_keys(own)
+    chosen = {*chosen, *(key for key in settings.flat() if key.startswith(tuple(own)))}
+    is_resumed = identity.holds_results(run)
+    if is_resumed:
+        settings = resuming.settings_to_resume(run, settings, chosen)
+    # Mistakes show before any data is read.
+    build_model(settings.model, classes=2, own=model)
+    can_ignore = recipe.can_ignore(recipe.named_loss(settings.train.loss, loss))
+    check_batch_divides(settings, jax.device_count(), is_resumed)
     sharding.enable_compilation_cache()
 
     with hosts.leader_first():
-        dataset = load_dataset(settings)
-    if not config.train.steps:
-        images = config.train.epochs * len(dataset.splits["train"])
-        config.train.steps = math.ceil(images / config.train.batch_size)
-    if config.data.root and not is_remote(config.data.root):
+        dataset = load_dataset(settings.data)
+    if dataset.classes.ignore and not can_ignore:
+        raise UserError("The masks have pixels to ignore, so the loss needs an argument `ignore`.")
+    resolved: dict[str, Any] = {"train.steps": settings.train.length(len(dataset.splits["train"]))}
+    if settings.data.root and not is_remote(settings.data.root):
         # Evaluation finds the data from any working directory.
-        config.data.root = str(epath.Path(config.data.root).expanduser().resolve())
+        resolved["data.root"] = str(epath.Path(settings.data.root).expanduser().resolve())
+    settings = settings.with_keys(resolved)
 
     with contextlib.ExitStack() as stack:
         with hosts.together():
             if hosts.is_leader():
                 stack.enter_context(exclusive(run.path))
             if identity.holds_results(run):  # asked again, now that no other run can write
-                identity.check_same_run(run, config, dataset)
+                resuming.check_same_settings(run, settings, may_extend=is_resumed)
+                identity.check_same_inputs(run, settings, dataset)
         if hosts.gather(hosts.is_leader() and _only_weights_are_left(run))[0]:
+            if settings.train.steps > run.settings().train.steps:
+                raise UserError(
+                    f"{run.path} has no checkpoints left, so it cannot be extended. Start from "
+                    f"its weights in another --workdir, with --config.init_from={run.path}."
+                )
             say(f"{run.path} has finished already.")
             return
         with hosts.leader_first():
-            sources = prepare(dataset, settings)
-        trainer = make_trainer(config, dataset.classes.count, sharding.global_mesh())
-        say(_describe(trainer, run))
+            sources = prepare(dataset, settings.data)
+        classes = dataset.classes.count
+        trainer = recipe.make_trainer(settings, classes, sharding.global_mesh(), model, loss)
         try:
-            _fit(trainer, run, dataset, sources)
+            _fit(trainer, settings, chosen, run, dataset, sources)
         except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
+            if not is_out_of_memory(error):
                 raise
             raise UserError(
-                f"The device ran out of memory with {trainer.micro_batches} micro-batches. "
-                "Run again with a higher compute.micro_batches, with compute.remat=on, or with a "
-                "compute.memory_gib below the device's."
+                "The device ran out of memory. Run again with a higher compute.micro_batches, "
+                "with compute.remat=on, or with a compute.memory_gib below the device's."
             ) from error
 
 
@@ -94,30 +155,48 @@ def _only_weights_are_left(run: Run) -> bool:
     return not has_checkpoints and run.finished() and (run.path / FILE_NAME).exists()
 
 
-def _fit(trainer: Trainer, run: Run, dataset: Dataset, sources: Mapping[str, Any]) -> None:
-    config = trainer.config
-    checkpoints = Checkpoints(run.path, config.checkpoint.keep, trainer.mesh)
-    state = _open_state(trainer, run, dataset, checkpoints)
-    start = int(state.step)
-    validator = Validator(trainer, sources["validation"], dataset.classes, run.path)
+def _fit(
+    trainer: Trainer,
+    settings: Settings,
+    chosen: Collection[str],
+    run: Run,
+    dataset: Dataset,
+    sources: Mapping[str, Any],
+) -> None:
+    steps, batch_size = settings.train.steps, settings.train.batch_size
+    parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
+    say(
+        f"Training {settings.model.get('module', settings.model['name'])} ({parameters:,} "
+        f"parameters) in {run.path}: {steps} steps, batch {batch_size}, {settings.data.size} px."
+    )
+    validator = Validator(trainer, settings, sources["validation"], dataset.classes, run.path)
+    checkpoints = Checkpoints(run.path, settings.checkpoint.keep, trainer.mesh)
+    state = open_state(trainer, settings, chosen, run, dataset, checkpoints)
+    start, step = int(state.step), trainer.step
+    if start < steps:
+        shapes = trainer.abstract_batch(batch_size, like=sources["train"][0]["image"])
+        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute)
+        say(_describe_plan(trainer))
+    validator.batch_size = batch_size // trainer.micro_batches
+
     batches = training_batches(
         sources["train"],
-        Augmentation(**config.augment),
-        config.seed,
-        config.train.batch_size,
-        range(start, config.train.steps),
-        sharding.host_slots(config.train.batch_size),
+        settings.augment,
+        settings.seed,
+        batch_size,
+        range(start, steps),
+        sharding.host_slots(batch_size),
         functools.partial(sharding.place_batch, trainer.mesh),
     )
     with (
         contextlib.closing(batches),
         Journal(run, start) as journal,
-        Progress(config, start) as progress,
+        Progress(settings, start) as progress,
         Interrupts(trainer.mesh) as interrupts,
-        checkpoints,  # last, so that a signal waits for the last save too
+        checkpoints,
     ):
-        loop = Loop(trainer, checkpoints, validator, journal, progress, interrupts)
-        if start < config.train.steps:
+        loop = Loop(step, settings, checkpoints, validator, journal, progress, interrupts)
+        if start < steps:
             loop.run(state, batches)
         elif validator.best is None:  # a finished run that has lost its weights
             loop.validate(start, state)
@@ -126,32 +205,10 @@ def _fit(trainer: Trainer, run: Run, dataset: Dataset, sources: Mapping[str, Any
     say(f"Finished. The best weights, of validation Dice {validator.best:.4f}, are in {run.path}.")
 
 
-def _open_state(
-    trainer: Trainer, run: Run, dataset: Dataset, checkpoints: Checkpoints
-) -> TrainState:
-    state = checkpoints.restore_latest(trainer.abstract_state)
-    if state is not None:
-        say(f"resumed from step {int(state.step)}")
-        with hosts.together():
-            if hosts.is_leader():
-                run.update_data_root(trainer.config.data.root)
-        return state
-    given = starting_arrays(trainer)
-    with hosts.together():
-        if hosts.is_leader():
-            identity.record(run, trainer.config, dataset)
-    if not all(hosts.gather(run.is_readable())):
-        raise UserError(f"Not every host sees {run.path}. Give a --workdir that all hosts share.")
-    return first_state(trainer, given)
-
-
-def _describe(trainer: Trainer, run: Run) -> str:
-    config, mesh = trainer.config, trainer.mesh
-    parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
+def _describe_plan(trainer: Trainer) -> str:
     return (
-        f"Training {config.model.name} ({parameters:,} parameters) in {run.path}: "
-        f"{config.train.steps} steps, batch {config.train.batch_size}, {config.data.size} px.\n"
-        f"Devices: {mesh.size} x {mesh.devices.flat[0].device_kind}, {trainer.model.dtype}, "
-        f"{config.compute.sharding} sharding, micro-batches: {trainer.micro_batches}, "
-        f"rematerialisation: {'on' if trainer.model.remat else 'off'}."
+        f"Devices: {trainer.mesh.size} x {trainer.mesh.devices.flat[0].device_kind}, "
+        f"{sharding.dtype_of(trainer.model)}, {trainer.sharding} sharding, "
+        f"micro-batches: {trainer.micro_batches}, "
+        f"rematerialisation: {'on' if getattr(trainer.model, 'remat', False) else 'off'}."
     )

@@ -1,34 +1,36 @@
-"""The train step: a pure function of the state and a global batch."""
+"""The train step: a pure function of the state and a global batch, sharded over all devices."""
 
 import dataclasses
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from flax import traverse_util
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PyTree
-from ml_collections import ConfigDict
 
-from hst_jax import sharding
-from hst_jax.losses import supervised_loss
-from hst_jax.models.base import SegmentationModel
-from hst_jax.models.registry import initial_variables
-from hst_jax.ops.levels import to_unit_rgb
-from hst_jax.training.optimizer import hold_frozen, make_optimizer
+from hst_jax import losses
+from hst_jax.errors import UserError, unknown_name
+from hst_jax.models.calling import initial_variables, training_pass
+from hst_jax.models.pretrained import ParamPath
+from hst_jax.ops.levels import with_channels
+from hst_jax.ops.platforms import compiler_options, tuned_for
+from hst_jax.sharding import (
+    STRATEGIES,
+    batch_sharding,
+    global_mesh,
+    host_device,
+    replicated,
+    state_shardings,
+)
 from hst_jax.training.state import TrainState, new_state
 
-Batch = dict[
-    str, Array
-]  # "image" (b, s, s, channels), as `to_unit_rgb` takes it, and "mask" (b, s, s)
-
-# By default XLA's CPU backend merges the recomputation into the forward pass, and orders work for
-# parallelism. Both undo what rematerialisation saves.
-_CPU_REMAT_OPTIONS = {
-    "xla_disable_hlo_passes": "cse_barrier_expander",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
+Batch = dict[str, Array]
 
 
 class StepResult(NamedTuple):
@@ -40,61 +42,104 @@ class StepResult(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """A model and its recipe, laid out on a mesh."""
+    """A model, an optimiser and a loss, laid out on the devices.
 
-    config: ConfigDict
-    model: SegmentationModel
-    mesh: Mesh
+    Attributes:
+        model: a Linen module from images in [0, 1] to logits of their size.
+        optimizer: any of Optax's.
+        image_shape: (height, width, channels).
+        loss: from logits and labels to a number, or to one for each image.
+        sharding: "data" keeps a copy of the state on each device, and "fsdp" cuts it among them.
+        micro_batches: the parts in which a batch's gradient is accumulated.
+        seed: of the first weights and of dropout.
+        frozen: says of a parameter's path whether it takes no gradient.
+        matmul_precision: JAX's name for how far an accelerator may round float32 products.
+        mesh: the devices; by default all of every host.
+    """
+
+    model: nn.Module
+    optimizer: optax.GradientTransformation
+    image_shape: tuple[int, ...]
+    loss: losses.Loss = losses.structure
+    sharding: str = "data"
     micro_batches: int = 1
+    seed: int = 0
+    frozen: Callable[[ParamPath], bool] | None = None
+    matmul_precision: str | None = None
+    mesh: Mesh = dataclasses.field(default_factory=global_mesh)
+
+    def __post_init__(self) -> None:
+        if self.sharding not in STRATEGIES:
+            raise unknown_name("sharding", self.sharding, STRATEGIES)
+
+    def init(self, variables: Mapping[str, PyTree] | None = None) -> TrainState:
+        """The first state. What `variables` does not give is drawn at random."""
+
+        def create(seed: np.uint32, given: PyTree) -> TrainState:
+            drawn = initial_variables(self.model, jax.random.key(seed), self.image_shape)
+            flat = traverse_util.flatten_dict(drawn) | traverse_util.flatten_dict(given)
+            return new_state(traverse_util.unflatten_dict(flat), self.optimizer)
+
+        def place(array: jax.Array, sharding: jax.sharding.Sharding) -> jax.Array:
+            return jax.make_array_from_callback(array.shape, sharding, np.array(array).__getitem__)
+
+        # It runs once, and a GPU would compile the hundreds of random draws for a minute.
+        unoptimised = jax.jit(create, compiler_options={"xla_backend_optimization_level": 0})
+        with jax.default_device(host_device()):
+            state = unoptimised(np.uint32(self.seed), jax.device_get(dict(variables or {})))
+        return jax.tree.map(place, state, self.shardings)
 
     @functools.cached_property
-    def optimizer(self) -> optax.GradientTransformation:
-        return make_optimizer(self.config, self.model)
+    def step(self) -> Any:
+        """(state, batch) -> (state, StepResult). It consumes the state that it is given.
+
+        A batch has "image", as floats in [0, 1] or as uint8 or uint16, and "mask", as the loss
+        takes it. A step whose loss, gradient or update is not finite changes no weight.
+        """
+        return jax.jit(
+            self._step,
+            in_shardings=(self.shardings, batch_sharding(self.mesh)),
+            out_shardings=(self.shardings, replicated(self.mesh)),
+            donate_argnums=0,
+            compiler_options=compiler_options(self.mesh, getattr(self.model, "remat", False)),
+        )
 
     @functools.cached_property
     def abstract_state(self) -> TrainState:
         """The state's shapes, with their shardings."""
         shapes = jax.eval_shape(
-            lambda: new_state(initial_variables(self.model, jax.random.key(0)), self.optimizer)
+            lambda: new_state(
+                initial_variables(self.model, jax.random.key(0), self.image_shape), self.optimizer
+            )
         )
         return jax.tree.map(
             lambda array, place: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=place),
             shapes,
-            sharding.state_shardings(shapes, self.mesh, self.config.compute.sharding),
+            state_shardings(shapes, self.mesh, self.sharding),
         )
-
-    @property
-    def abstract_batch(self) -> dict[str, jax.ShapeDtypeStruct]:
-        shape = (self.config.train.batch_size, self.config.data.size, self.config.data.size)
-        place = sharding.batch_sharding(self.mesh)
-        return {
-            "image": jax.ShapeDtypeStruct((*shape, 3), jnp.uint8, sharding=place),
-            "mask": jax.ShapeDtypeStruct(shape, jnp.uint8, sharding=place),
-        }
 
     @functools.cached_property
     def shardings(self) -> TrainState:
         return jax.tree.map(lambda array: array.sharding, self.abstract_state)
 
-    @functools.cached_property
-    def step(self) -> Any:
-        """(state, batch) -> (state, StepResult), compiled over the mesh. It consumes the state."""
-        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
-        return jax.jit(
-            self._step,
-            in_shardings=(self.shardings, sharding.batch_sharding(self.mesh)),
-            out_shardings=(self.shardings, sharding.replicated(self.mesh)),
-            donate_argnums=0,
-            compiler_options=_CPU_REMAT_OPTIONS if on_cpu and self.model.remat else None,
+    def abstract_batch(
+        self, size: int, like: np.ndarray | None = None
+    ) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shapes of a batch of images like this one; by default 8-bit ones."""
+        shape, dtype = (
+            (self.image_shape, np.dtype("u1")) if like is None else (like.shape, like.dtype)
         )
+        place = batch_sharding(self.mesh)
+        return {
+            "image": jax.ShapeDtypeStruct((size, *shape), dtype, sharding=place),
+            "mask": jax.ShapeDtypeStruct((size, *shape[:2]), jnp.uint8, sharding=place),
+        }
 
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, StepResult]:
-        step_key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
+        step_key = jax.random.fold_in(jax.random.key(self.seed), state.step)
         slots = jnp.arange(len(batch["image"]))
         batch = {**batch, "key": jax.vmap(jax.random.fold_in, (None, 0))(step_key, slots)}
-        # Accelerators round float32 products to fewer bits, unless told not to.
-        exact = self.config.compute.precision == "float32"
-        with jax.default_matmul_precision("highest" if exact else None):
+        with jax.default_matmul_precision(self.matmul_precision), tuned_for(self.mesh):
             loss, gradients, batch_stats = self._accumulate(state, batch)
 
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
@@ -104,7 +149,9 @@ class Trainer:
             optimizer=optimizer,
         )
         gradient_norm = optax.tree.norm(gradients)
-        finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm)
+        # A sum is finite only if all of its terms are.
+        total = optax.tree.sum((updated.params, batch_stats))
+        finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm) & jnp.isfinite(total)
         kept = optax.tree.where(finite, updated, state)
         skipped = jnp.where(finite, 0, state.skipped + 1)
         return (
@@ -117,6 +164,11 @@ class Trainer:
         count = self.micro_batches
         if count == 1:
             return self._differentiate(state, batch)
+        if state.batch_stats:
+            raise UserError(
+                "BatchNorm takes its statistics from the whole batch, so it cannot accumulate. "
+                "Use one micro-batch, or GroupNorm."
+            )
 
         def add(total: PyTree, micro_batch: Batch) -> tuple[PyTree, None]:
             loss, gradients, _ = self._differentiate(state, micro_batch)
@@ -129,19 +181,23 @@ class Trainer:
         return loss, gradients, state.batch_stats
 
     def _differentiate(self, state: TrainState, batch: Batch) -> tuple[Array, PyTree, PyTree]:
-        batch = jax.lax.with_sharding_constraint(batch, sharding.batch_sharding(self.mesh))
+        batch = jax.lax.with_sharding_constraint(batch, batch_sharding(self.mesh))
+
+        def hold(path: tuple[Any, ...], param: Array) -> Array:
+            """So that the backward pass ends above the frozen layers."""
+            return jax.lax.stop_gradient(param) if self.frozen and self.frozen(path) else param
 
         def mean_loss(params: PyTree) -> tuple[Array, PyTree]:
             # Under FSDP this gathers the weights; without it XLA may move activations instead.
-            params = jax.lax.with_sharding_constraint(params, sharding.replicated(self.mesh))
-            logits, changed = self.model.apply(
-                {**state.variables, "params": hold_frozen(self.config, self.model, params)},
-                to_unit_rgb(batch["image"]),
+            params = jax.lax.with_sharding_constraint(params, replicated(self.mesh))
+            logits, auxiliary, batch_stats = training_pass(
+                self.model,
+                {**state.variables, "params": traverse_util.path_aware_map(hold, params)},
+                with_channels(batch["image"], self.image_shape[-1]),
                 batch["key"],
-                mutable="batch_stats",
             )
-            loss = supervised_loss(self.config.train.loss, logits, batch["mask"]).mean()
-            return loss, changed.get("batch_stats", {})
+            loss = losses.deeply_supervised(self.loss, logits, auxiliary, batch["mask"])
+            return loss.astype(jnp.float32).mean(), batch_stats
 
         (loss, batch_stats), gradients = jax.value_and_grad(mean_loss, has_aux=True)(state.params)
         return loss, jax.lax.with_sharding_constraint(gradients, self.shardings.params), batch_stats

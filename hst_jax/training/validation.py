@@ -1,7 +1,7 @@
 """Scoring the validation images as `eval.py` would, and keeping the best weights."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,13 +9,16 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from hst_jax import hosts, sharding
+from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.inference.masks import labels_from_logits
 from hst_jax.metrics.overlap import mean_dice
-from hst_jax.models.base import Logits
-from hst_jax.ops.levels import to_unit_rgb
+from hst_jax.models.base import SegmentationModel
+from hst_jax.models.calling import class_logits
+from hst_jax.ops.levels import with_channels
+from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
@@ -23,13 +26,27 @@ from hst_jax.training.step import Trainer
 
 class Validator:
     def __init__(
-        self, trainer: Trainer, source: Any, classes: ClassMap, folder: epath.Path
+        self,
+        trainer: Trainer,
+        settings: Settings,
+        source: Any,
+        classes: ClassMap,
+        folder: epath.Path,
     ) -> None:
+        self.batch_size = settings.train.batch_size
         self._trainer = trainer
+        self._settings = settings
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
-        self._forward = jax.jit(self._logits, out_shardings=sharding.batch_sharding(trainer.mesh))
+        self._forward = jax.jit(
+            self._logits,
+            out_shardings=sharding.batch_sharding(trainer.mesh),
+            compiler_options=compiler_options(trainer.mesh),
+        )
+        if not isinstance(trainer.model, SegmentationModel):  # so that wrong outputs show at once
+            images = trainer.abstract_batch(trainer.mesh.size)["image"]
+            self._forward.eval_shape(trainer.abstract_state.variables, images)
         # The file is the record of the best score: it may be newer than the last checkpoint.
         self.best = hosts.gather(self._stored_score() if hosts.is_leader() else None)[0]
 
@@ -44,14 +61,15 @@ class Validator:
         variables = jax.lax.with_sharding_constraint(
             variables, sharding.replicated(self._trainer.mesh)
         )
-        dtype = sharding.inference_dtype(self._trainer.model.dtype)
-        model = self._trainer.model.clone(dtype=dtype, remat=False)
-        with sharding.products_in(dtype):
-            return cast(Logits, model.apply(variables, to_unit_rgb(images))).main
+        model = self._trainer.model
+        dtype = sharding.inference_dtype(sharding.dtype_of(model))
+        if isinstance(model, SegmentationModel):
+            model = model.clone(dtype=dtype, remat=False)
+        with sharding.products_in(dtype), tuned_for(self._trainer.mesh):
+            return class_logits(model, variables, with_channels(images, 3), self._classes.count)
 
     def _mean_dice(self, state: TrainState) -> float:
-        count = len(self._source)
-        batch_size = self._trainer.config.train.batch_size // self._trainer.micro_batches
+        count, batch_size = len(self._source), self.batch_size
         scores = []
         for start in range(0, count, batch_size):
             # The last batch is filled with repeats, which are not scored.
@@ -67,16 +85,15 @@ class Validator:
         return math.fsum(score for share in hosts.gather(scores) for score in share) / count
 
     def _save(self, step: int, state: TrainState, dice: float) -> None:
-        config = self._trainer.config
         stored = StoredWeights(
             variables=multihost_utils.process_allgather(state.variables, tiled=True),
-            model=config.model.to_dict(),
+            model=self._settings.model,
             classes=self._classes.to_json(),
-            size=config.data.size,
-            window=tuple(config.data.window),
+            size=self._settings.data.size,
+            window=self._settings.data.window,
             step=step,
             validation_dice=dice,
-            precision=np.dtype(self._trainer.model.dtype).name,
+            precision=sharding.dtype_of(self._trainer.model).name,
         )
         with hosts.together():
             if hosts.is_leader():

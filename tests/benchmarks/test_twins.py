@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import hst_jax
-from hst_jax.losses import supervised_loss
+from hst_jax import losses
 from hst_jax.models.registry import build_model
-from tests.models.checking import random_params
+from tests.models.checking import all_heads, random_params
 
 pytestmark = pytest.mark.full
 
@@ -39,8 +39,8 @@ def test_logits_loss_and_gradients_match(case):
     params = random_params(model, images)
 
     def loss(params):
-        logits = model.apply({"params": params}, images)
-        return supervised_loss(config.train.loss, logits, masks).mean(), logits
+        logits, criterion = all_heads(model, params, images), getattr(losses, config.train.loss)
+        return losses.deeply_supervised(criterion, logits[0], logits[1:], masks).mean(), logits
 
     (ours, logits), gradients = jax.jit(jax.value_and_grad(loss, has_aux=True))(params)
 
@@ -51,7 +51,7 @@ def test_logits_loss_and_gradients_match(case):
     theirs = criterion(heads, torch.tensor(masks)[:, None].float())
     theirs.backward()
 
-    for head, expected in zip([logits.main, *logits.auxiliary], heads, strict=True):
+    for head, expected in zip(logits, heads, strict=True):
         np.testing.assert_allclose(head[..., 0], expected.detach()[:, 0], atol=1e-4)
     assert float(ours) == pytest.approx(theirs.item(), rel=1e-5)
     gradients = state_dict(name, gradients)

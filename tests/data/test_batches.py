@@ -5,12 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import hst_jax
-from hst_jax.data.augment import Augmentation
+from hst_jax.config.augmentation import Augmentation
+from hst_jax.data.augment import augment
 from hst_jax.data.pipeline import training_batches
 
 SEEDS = st.integers(0, 2**32 - 1)
-DEFAULT = Augmentation(**hst_jax.get_config("kvasir").augment)
+DEFAULT = Augmentation()
+FLIPS = {"flip_horizontal": True, "flip_vertical": True, "quarter_turns": True}
+
+
+def only(**limits):
+    return Augmentation(**dict.fromkeys(vars(DEFAULT), 0) | {"probability": 1} | limits)
 
 
 def painted():
@@ -22,8 +27,8 @@ def painted():
 
 @given(SEEDS)
 def test_image_and_mask_move_together(seed):
-    motion = Augmentation(True, True, True, rotation=180, scale=0.4, shift=0.2)
-    image, mask = motion(*painted(), np.random.default_rng(seed))
+    motion = only(**FLIPS, rotation=180, scale=0.4, shift=0.2)
+    image, mask = augment(*painted(), motion, np.random.default_rng(seed))
     drawn = mask[..., None] == [1, 2, 255]
     assert set(np.unique(mask)) <= {0, 1, 2, 255}
     assert drawn[image > 0.8 * 255].all()
@@ -33,9 +38,7 @@ def test_image_and_mask_move_together(seed):
 def test_flips_and_turns_give_the_eight_exact_symmetries():
     image, mask = painted()
     symmetries = {np.rot90(m, k).tobytes() for m in (mask, mask.T) for k in range(4)}
-    drawn = [
-        Augmentation(True, True, True)(image, mask, np.random.default_rng(i)) for i in range(80)
-    ]
+    drawn = [augment(image, mask, only(**FLIPS), np.random.default_rng(i)) for i in range(80)]
     assert {mask.tobytes() for _, mask in drawn} == symmetries
 
 
@@ -45,8 +48,8 @@ def test_colour_changes_of_greys_follow_the_formula_and_never_wrap(dtype, channe
     _, mask = painted()
     white = np.iinfo(dtype).max
     grey = np.linspace(0, white, 48 * 48).astype(dtype).reshape(48, 48, 1).repeat(channels, -1)
-    recolour = Augmentation(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.1)
-    image, moved = recolour(grey, mask, np.random.default_rng(seed))
+    recolour = only(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.1)
+    image, moved = augment(grey, mask, recolour, np.random.default_rng(seed))
     np.testing.assert_array_equal(moved, mask)
     _, brightness, contrast = np.random.default_rng(seed).uniform(0.7, 1.3, 3)
     expected = brightness * (contrast * grey + (1 - contrast) * grey.mean())
@@ -61,9 +64,7 @@ def batches(augmentation, steps, slots, seed=0):
 
 
 def test_each_epoch_holds_every_example_once_in_a_new_order():
-    order = np.concatenate(
-        [b["mask"][:, 0, 0] for b in batches(Augmentation(), range(5), range(4))]
-    )
+    order = np.concatenate([b["mask"][:, 0, 0] for b in batches(only(), range(5), range(4))])
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
     assert list(order[:10]) != list(order[10:])
 

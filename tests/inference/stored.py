@@ -8,7 +8,8 @@ from scipy import ndimage
 
 import hst_jax
 from hst_jax.data.class_map import ClassMap
-from hst_jax.models.registry import build_model, initial_variables
+from hst_jax.models.calling import initial_variables
+from hst_jax.models.registry import build_model
 from hst_jax.runs.weights import StoredWeights, save_weights
 
 BINARY = ClassMap.binary()

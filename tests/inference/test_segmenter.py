@@ -47,7 +47,7 @@ def test_logits_are_upsampled_before_the_threshold():
 def test_prediction_is_the_plain_model_at_the_images_size(model, tmp_path):
     stored, pixels = random_weights(), photograph(0)
     square = to_working_size(image_from_array(pixels), stored.size)
-    logits = jax.jit(build_model(stored.model, 2).apply)(stored.variables, square[None]).main[0]
+    logits = jax.jit(build_model(stored.model, 2).apply)(stored.variables, square[None])[0]
     expected = special.expit(upsample(np.asarray(logits), (37, 53)))
     np.testing.assert_allclose(model.inspect(pixels).probabilities, expected, atol=1e-5)
 

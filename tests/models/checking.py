@@ -1,9 +1,23 @@
+import types
+
 import jax
 import numpy as np
 
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def mesh_on(platform, capability=""):
+    """Stands in for a mesh of devices that this machine lacks."""
+    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
+    return types.SimpleNamespace(devices=np.array([device]), size=1)
+
+
+def all_heads(model, params, images):
+    """The main logits, then the auxiliary ones, without dropout."""
+    logits, sown = model.apply({"params": params}, images, mutable="auxiliary")
+    return [logits, *jax.tree.leaves(sown)]
 
 
 def random_params(module, *inputs):

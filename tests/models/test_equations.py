@@ -11,7 +11,7 @@ from hst_jax.layers.swin import WindowAttention
 from hst_jax.models.hst_mrf import HSTMRF, AdaptivePatchEmbedding, ChannelAttention
 from hst_jax.models.mt_unet import MultiTransformerUNet
 from tests.models import reference
-from tests.models.checking import assert_matches, noise, random_params
+from tests.models.checking import all_heads, assert_matches, noise, random_params
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,7 @@ def test_whole_hst_mrf():
     images = np.random.default_rng(0).random((1, 21, 40, 3), np.float32)
 
     def ours(params):
-        logits = model.apply({"params": params}, images)
-        return [each[0] for each in (logits.main, *logits.auxiliary)]
+        return [head[0] for head in all_heads(model, params, images)]
 
     assert_matches(
         ours,
@@ -108,7 +107,7 @@ def test_whole_multi_transformer_unet():
     )
     images = np.random.default_rng(0).random((1, 19, 34, 3), np.float32)
     assert_matches(
-        lambda p: model.apply({"params": p}, images).main[0],
+        lambda p: model.apply({"params": p}, images)[0],
         lambda p: reference.mt_unet(p, images[0], model.heads, 4, (1, 2, 2), (4, 2, 1)),
         random_params(model, images),
         tolerance=1e-3,

@@ -9,11 +9,12 @@ import safetensors.numpy
 from flax import traverse_util
 
 import hst_jax
+from hst_jax import models
 from hst_jax.config.presets import SWIN_TINY
 from hst_jax.errors import UserError
+from hst_jax.models.calling import initial_variables
 from hst_jax.models.mt_unet import MultiTransformerUNet
-from hst_jax.models.pretrained import load_pretrained, slot_of
-from hst_jax.models.registry import build_model, initial_variables
+from hst_jax.models.registry import build_model
 from tests.models.checking import noise, random_params
 from tests.models.reference import normalise
 
@@ -21,6 +22,10 @@ SMALL = MultiTransformerUNet(
     width=4, depths=(1,), decoder_depths=(), heads=(2,), window=2, deformable_encoder=(0,),
     deformable_decoder=(), final_width=4,
 )  # fmt: skip
+
+
+def load_pretrained(model, params, source):
+    return model.clone(pretrained=source).pretrained_arrays(params)
 
 
 def shapes_of(model):
@@ -50,10 +55,30 @@ def load_small(tensors, folder):
 def test_a_local_file_fills_exactly_the_swin_layers(tensors, tmp_path):
     loaded = load_small(tensors, tmp_path)
     paths = traverse_util.flatten_dict(shapes_of(SMALL))
-    assert set(loaded.arrays) == {path for path in paths if slot_of(path, SMALL.swin_slots())}
+    depth = SMALL.clone(pretrained="swin").pretrained_depth
+    assert set(loaded.arrays) == {path for path in paths if depth(path) is not None}
     assert (loaded.used, loaded.unused_blocks) == (17, ["layers.0.blocks.1"])
     key = loaded.arrays["encoder0", "block_0", "attention", "key_0", "kernel"]
     np.testing.assert_array_equal(key, tensors["layers.0.blocks.0.attn.qkv.weight"][4:8].T)
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_a_grey_picture_gives_the_same_tokens_in_any_number_of_channels(
+    tensors, tmp_path, channels
+):
+    safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors")
+    encoder = models.SwinEncoder(width=4, depths=(1,), heads=(2,), window=2)
+    model = models.EncoderDecoder(encoder, models.UNetDecoder(), pretrained=str(tmp_path))
+    kernels = [
+        model.load_pretrained({"params": random_params(model, noise(1, 8, 8, count))})["params"][
+            "encoder"
+        ]["embedding"]["projection"]["kernel"]
+        for count in (channels, 3)
+    ]
+    patch = noise(16)
+    np.testing.assert_allclose(
+        patch.repeat(channels) @ kernels[0], patch.repeat(3) @ kernels[1], atol=1e-5
+    )
 
 
 def test_renamed_and_misshapen_tensors_are_named(tensors, tmp_path):

@@ -9,28 +9,32 @@ from pathlib import Path
 import jax
 import pytest
 
-import hst_jax
+from benchmarks.trainers import trainer_for
 from hst_jax import sharding
 from hst_jax.allocator import GPU_SHARE
-from hst_jax.training.memory import make_trainer
+from hst_jax.ops.platforms import tuned_for
+from hst_jax.training import step
+from tests.models.checking import mesh_on
 
 pytestmark = pytest.mark.full
 
 
 def benchmark(name, *arguments):
-    script = Path(__file__).parents[2] / "benchmarks" / name
-    return subprocess.check_output([sys.executable, script, *arguments], text=True)
+    command = [sys.executable, "-m", f"benchmarks.{name}", *arguments]
+    return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
 
 @pytest.mark.parametrize("model", ["hst_mrf", "mt_unet"])
-def test_the_full_size_step_lowers_for_tpu_and_cuda(model):
+def test_the_full_size_step_lowers_for_tpu_and_cuda(model, monkeypatch):
     changes = ("train.steps=100", "compute.precision=bfloat16", "compute.sharding=fsdp")
-    config = hst_jax.get_config(f"kvasir:{model}", [f"--config.{change}" for change in changes])
-    config.compute.update(micro_batches=2, remat="on")
-    trainer = make_trainer(config, 2, sharding.global_mesh())
+    changes += ("compute.micro_batches=2", "compute.remat=on")
+    overrides = [f"--config.{change}" for change in changes]
     for platform in ("tpu", "cuda"):
+        stand_in = mesh_on("gpu" if platform == "cuda" else platform)
+        monkeypatch.setattr(step, "tuned_for", lambda _, mesh=stand_in: tuned_for(mesh))
+        trainer, _ = trainer_for(f"kvasir:{model}", overrides, sharding.global_mesh())
         export = jax.export.export(trainer.step, platforms=[platform])
-        exported = export(trainer.abstract_state, trainer.abstract_batch)
+        exported = export(trainer.abstract_state, trainer.abstract_batch(16))
         program = exported.mlir_module()
         assert (exported.platforms, exported.nr_devices) == ((platform,), 2)
         assert "callback" not in program
@@ -46,7 +50,7 @@ def test_eight_devices_exchange_weights_and_gradients_but_no_activations(model, 
     # At this batch, every feature map is far larger than the slack allowed below.
     changes = (f"compute.sharding={strategy}", "train.batch_size=1024", "compute.micro_batches=2")
     arguments = [f"--config.{change}" for change in changes]
-    found = json.loads(benchmark("communication.py", "compiled", f"demo:{model},tiny", *arguments))
+    found = json.loads(benchmark("communication", "compiled", f"demo:{model},tiny", *arguments))
     moved, parameters = found["moved"], found["parameters"]
     assert found["devices"] == 8
     assert (0 < moved.pop("all-gather", 0) <= parameters) == (strategy == "fsdp")
@@ -56,12 +60,5 @@ def test_eight_devices_exchange_weights_and_gradients_but_no_activations(model, 
 
 
 def test_the_papers_config_is_estimated_to_fit_a_10_gb_card_in_float32():
-    report = benchmark("step_memory.py", "kvasir", "--config.compute.memory_gib=10")
+    report = benchmark("step_memory", "kvasir", "--config.compute.memory_gib=10")
     assert float(re.search(r"total ([\d.]+) GiB", report)[1]) * 2**30 < GPU_SHARE * 10e9
-
-
-def test_the_plan_follows_deformable_attention_as_it_outgrows_the_pixels():
-    changes = ("data.size=1024", "train.batch_size=1", "compute.memory_gib=400")
-    report = benchmark("step_memory.py", "kvasir:mt_unet", *(f"--config.{c}" for c in changes))
-    planned, compiled = map(float, re.findall(r"(?:planned|total) ([\d.]+) GiB", report))
-    assert planned == pytest.approx(compiled, rel=0.1)

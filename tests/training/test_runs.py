@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import resource
-import shlex
 import shutil
 import signal
 
@@ -24,7 +23,7 @@ from hst_jax.runs.weights import load_weights
 from hst_jax.training import journal, progress, run
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.progress import Progress
-from tests.training.running import SPEC, losses, overrides, results, train, write_data
+from tests.training.running import losses, results, train, write_data
 
 
 @pytest.fixture(scope="module")
@@ -185,27 +184,13 @@ def test_repeated_non_finite_steps_stop_the_run_with_the_cause(tmp_path):
     [
         ({"model.width": 8}, "model.width is 4 there and 8 here"),
         ({"seed": 1}, "seed is 0 there and 1 here"),
-        ({"train.steps": 7}, "train.steps is 6 there and 7 here"),
-        ({"data.synthetic_count": 25}, "the data differs"),
+        ({"train.steps": 5}, "train.steps is 6 there and 5 here"),
+        ({"data.synthetic_count": 25}, "data.synthetic_count is 24 there"),
     ],
 )
 def test_another_run_is_refused_with_the_difference(unbroken, copy, changes, difference):
     with pytest.raises(UserError, match=difference):
         train(copy, changes)
-    assert results(copy) == results(unbroken)
-
-
-def test_a_run_that_is_older_than_a_key_or_a_preset_resumes_as_advised(unbroken, copy):
-    stored = json.loads((copy / "config.json").read_text())
-    for key in ("level_rates", "beta1", "beta2", "schedule"):
-        del stored["train"][key]
-    (copy / "config.json").write_text(json.dumps(stored))
-    shutil.rmtree(copy / "checkpoints/6")
-    retuned = {"train.beta2": 0.95, "train.level_rates": "0,1", "train.steps": 9, "model.width": 8}
-    with pytest.raises(UserError, match=r"beta2 is 0\.999 there") as refusal:
-        train(copy, retuned)
-    advised = shlex.split(str(refusal.value).splitlines()[-1])
-    hst_jax.train(hst_jax.get_config(SPEC, overrides(retuned) + advised), copy)
     assert results(copy) == results(unbroken)
 
 
@@ -327,15 +312,6 @@ def test_a_signal_in_the_last_step_is_not_lost(unbroken, tmp_path, monkeypatch):
     with pytest.raises(SystemExit):
         train(tmp_path)
     assert results(tmp_path) == results(unbroken)
-
-
-def test_a_pod_run_keeps_its_recipe_on_another_device_count(unbroken, copy):
-    stored = json.loads((copy / "config.json").read_text())
-    stored["train"]["pod_devices"] = 4
-    (copy / "config.json").write_text(json.dumps(stored))
-    shutil.rmtree(copy / "checkpoints/6")
-    train(copy, {"train.pod_devices": 2, "train.batch_size": 4, "train.learning_rate": 1e-3})
-    assert results(copy) == results(unbroken)
 
 
 def test_a_run_and_its_prepared_data_may_be_in_a_bucket(unbroken, tmp_path, bucket, monkeypatch):

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hst_jax.ops.depthwise import depthwise_by_conv, depthwise_by_patches
 from hst_jax.ops.dropout import dropout
 from hst_jax.ops.grids import max_plus_mean
+from hst_jax.ops.platforms import tuned_for
 from hst_jax.ops.sampling import sample, sample_by_gather, sample_by_matmul
 from hst_jax.ops.softpool import softpool
 from hst_jax.ops.windows import Windows
 from tests.models import reference
-from tests.models.checking import assert_matches, noise
+from tests.models.checking import assert_matches, mesh_on, noise
 
 FORMS = pytest.mark.parametrize("form", [sample_by_gather, sample_by_matmul])
 
@@ -71,18 +71,11 @@ def test_sampling_matches_grid_sample(form, shape):
         np.testing.assert_allclose(ours, theirs.numpy(), atol=2e-5)
 
 
-@pytest.mark.parametrize(("platform", "gathers"), [("tpu", False), ("cuda", True), ("cpu", True)])
+@pytest.mark.parametrize(("platform", "gathers"), [("tpu", False), ("gpu", True), ("cpu", True)])
 def test_only_tpus_sample_without_gathers(platform, gathers):
-    exported = jax.export.export(jax.jit(sample), platforms=[platform])
-    program = exported(noise(1, 4, 4, 2), noise(1, 5, 2)).mlir_module()
+    with tuned_for(mesh_on(platform)):
+        program = jax.jit(sample).lower(noise(1, 4, 4, 2), noise(1, 5, 2)).as_text()
     assert ("stablehlo.gather" in program) == gathers
-
-
-@pytest.mark.parametrize(("side", "stride"), [(9, 8), (5, 2), (3, 1)])
-def test_depthwise_forms_agree(side, stride):
-    x, kernel = noise(2, 11, 16, 3), noise(side, side, 3)
-    by_patches = jax.jit(depthwise_by_patches, static_argnums=2)(x, kernel, stride)
-    np.testing.assert_allclose(by_patches, depthwise_by_conv(x, kernel, stride), atol=1e-5)
 
 
 def test_dropout_follows_the_example_and_keeps_the_mean():

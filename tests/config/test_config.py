@@ -1,4 +1,10 @@
+import copy
+import pickle
 import shlex
+import subprocess
+import sys
+import types
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -6,13 +12,13 @@ from hypothesis import strategies as st
 
 import hst_jax
 from hst_jax.cli import main
-from hst_jax.config.checks import check_config
-from hst_jax.config.data import DataSettings
+from hst_jax.config import hardware
+from hst_jax.config.checks import checked_settings
 from hst_jax.config.experiment import experiment
 from hst_jax.config.loading import shipped_configs
 from hst_jax.config.overrides import as_arguments
 from hst_jax.config.presets import MODELS
-from hst_jax.config.sizes import SIZES, pod_changes
+from hst_jax.config.sizes import SIZES
 from hst_jax.models.registry import build_model
 
 
@@ -21,8 +27,7 @@ def test_any_model_at_any_size_fits_any_experiment(name):
     for model in MODELS:
         for size in ("", *SIZES):
             config = hst_jax.get_config(f"{name}:{model},{size}")
-            check_config(config)
-            DataSettings(**config.data.to_dict())
+            assert checked_settings(config.to_dict()).to_dict() == config.to_dict()
             assert build_model(config.model.to_dict(), 2).outputs == 1
             assert size != "tiny" or not config.model.pretrained
 
@@ -108,11 +113,31 @@ def test_typed_epochs_replace_a_presets_steps():
 
 @given(st.integers(1, 1024))
 def test_the_pod_rule_keeps_rate_times_steps(devices):
-    changes = pod_changes(hst_jax.get_config("kvasir"), devices)
-    batch, rate, epochs = (changes[f"train.{k}"] for k in ("batch_size", "learning_rate", "epochs"))
+    with mock.patch.object(hardware, "_devices", return_value=range(devices)):
+        train = hst_jax.get_config("kvasir:pod").train
+        batch, rate, epochs = train.batch_size, train.learning_rate, train.epochs
     assert batch % devices == 0
     assert batch >= max(16, 2 * devices)
     assert rate * epochs / batch == pytest.approx(1e-4 * 200 / 16, rel=0.01)
+
+
+def test_making_a_config_does_not_even_import_jax():
+    code = """import sys, hst_jax
+for spec in ("custom", "custom:hst_mrf", "kvasir:pod"):
+    config = hst_jax.get_config(spec, ["--config.train.batch_size=64"])
+    config.data.root, config.train.steps = "here", 5
+sys.exit("jax" in sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_custom_follows_the_hardware_but_for_the_keys_that_were_set(monkeypatch, model, platform):
+    config = hst_jax.get_config(f"custom:{model}", ["--config.data.size=224"])
+    config = pickle.loads(pickle.dumps(copy.deepcopy(config)))
+    monkeypatch.setattr(hardware, "_devices", lambda: [types.SimpleNamespace(platform=platform)])
+    named = hst_jax.get_config(f"custom:{model},{platform}", ["--config.data.size=224"])
+    assert config.to_dict() | {"presets": ()} == named.to_dict() | {"presets": ()}
 
 
 def test_pod_scales_for_a_typed_batch_too():
@@ -141,6 +166,8 @@ def test_pod_scales_for_a_typed_batch_too():
         ("--config=demo --config.model.norm=batch --config.compute.micro_batches=2", "accumulate"),
         ("--config=demo --config.train.level_rates=0,slow", "must be a list of numbers"),
         ("--config=demo --config.train.beta2=1", "must be below 1"),
+        ("--config=demo --config.model.norm=instance", "group or batch"),
+        ("--config.seed=1", "is not a run folder"),
         ("--config=demo --steps=3", "--config.KEY=VALUE"),
         ("--config=demo --hosts=2", "--coordinator"),
     ],

@@ -1,5 +1,6 @@
 """The products and the convolution that have gradients of their own, against JAX's."""
 
+import contextlib
 import functools
 
 import jax
@@ -9,9 +10,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hst_jax.ops.convolution import conv3x3
-from hst_jax.ops.products import matmul, project
-from tests.models.checking import noise
+from hst_jax.ops import cpu, products
+from hst_jax.ops.cpu import conv3x3, matmul, project
+from hst_jax.ops.platforms import tuned_for
+from tests.models.checking import mesh_on, noise
 
 SIDES = st.integers(1, 9)
 
@@ -67,14 +69,31 @@ def test_conv3x3(height, width, inputs, outputs, dilation):
     )
 
 
-@pytest.mark.parametrize(
-    ("platform", "rearranged"), [("cpu", True), ("cuda", False), ("tpu", False)]
-)
-def test_accelerators_get_plain_products_and_convolutions(platform, rearranged):
-    def loss(x, kernel, weights):
-        return (project(conv3x3(x, kernel), weights, None) ** 2).sum()
+@pytest.mark.parametrize(("side", "stride"), [(9, 8), (5, 2), (3, 1)])
+def test_depthwise_conv(side, stride):
+    assert_same_with_gradients(
+        functools.partial(cpu.depthwise_conv, stride=stride),
+        functools.partial(products.depthwise_conv, stride=stride),
+        noise(2, 11, 16, 3),
+        noise(side, side, 3),
+    )
 
-    export = jax.export.export(jax.jit(jax.grad(loss, (0, 1, 2))), platforms=[platform])
-    program = export(noise(2, 8, 8, 4), noise(3, 3, 4, 4), noise(4, 5)).mlir_module()
-    assert ("optimization_barrier" in program) == rearranged
-    assert ("stride = [1, 8]" in program) == rearranged
+
+@pytest.mark.parametrize(
+    ("op", "plain", "shapes"),
+    [
+        (lambda x, k: products.project(x, k, None), jnp.matmul, [(2, 8, 4), (4, 5)]),
+        (lambda x, y: products.matmul(x, y, "float32"), jnp.matmul, [(2, 8, 4), (2, 4, 5)]),
+        (products.conv3x3, lambda x, k: xla_conv(x, k, 1), [(2, 8, 8, 4), (3, 3, 4, 4)]),
+    ],
+    ids=["project", "matmul", "conv3x3"],
+)
+@pytest.mark.parametrize("platform", [None, "cpu", "gpu", "tpu"])
+def test_only_code_tuned_for_a_cpu_differs_from_jaxs_own(op, plain, shapes, platform):
+    def gradient_program(function):
+        gradient = jax.grad(lambda *inputs: (function(*inputs) ** 2).sum(), (0, 1))
+        return str(jax.make_jaxpr(gradient)(*(noise(*shape) for shape in shapes)))
+
+    with tuned_for(mesh_on(platform)) if platform else contextlib.nullcontext():
+        ours = gradient_program(op)
+    assert (ours == gradient_program(plain)) == (platform != "cpu")

@@ -1,0 +1,111 @@
+"""A config as typed, frozen values, with every key's default. Only entry points see a ConfigDict.
+
+A key that is added defaults to how runs behaved without it: stored runs are read that way.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+from hst_jax.config.augmentation import Augmentation
+from hst_jax.config.data import DataSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The `train.*` keys."""
+
+    epochs: int = 200
+    steps: int = 0  # overrides epochs
+    batch_size: int = 16
+    learning_rate: float = 1e-4
+    pretrained_rate: float = 1.0  # share of the learning rate that pretrained layers get
+    level_rates: tuple[float, ...] = ()  # further shares for the encoder's levels; 0 freezes one
+    beta1: float = 0.9
+    beta2: float = 0.999
+    weight_decay: float = 1e-2
+    warmup: float = 0.05  # share of the run
+    schedule: str = "cosine"  # of the decay after the warm-up
+    clip_norm: float = 1.0
+    loss: str = "structure"
+    validations: int = 50  # evenly spaced, the last at the last step
+    pod_devices: int = 0  # the device count that the `pod` preset scaled the recipe for
+
+    def length(self, training_images: int) -> int:
+        return self.steps or -(-self.epochs * training_images // self.batch_size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Compute:
+    precision: str = "auto"
+    sharding: str = "data"
+    micro_batches: int = 0  # 0: from the device's memory
+    remat: str = "auto"
+    memory_gib: float = 0.0  # of one device; 0: ask it
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpointing:
+    every_steps: int = 250
+    keep: int = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Logging:
+    every_steps: int = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    name: str = ""
+    presets: tuple[str, ...] = ()
+    seed: int = 0
+    init_from: str = ""  # an earlier run, or its weights
+    model: dict[str, Any] = dataclasses.field(default_factory=dict)  # its name and options
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    augment: Augmentation = dataclasses.field(default_factory=Augmentation)
+    train: Recipe = Recipe()
+    # These three say only how a run executes, and may change when it resumes.
+    compute: Compute = Compute()
+    checkpoint: Checkpointing = Checkpointing()
+    log: Logging = Logging()
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """From a ConfigDict's `to_dict()`, or from JSON. Keys that it lacks get their defaults."""
+        fields = {}
+        for field in dataclasses.fields(cls):
+            if field.name in values:
+                value, kind = _with_tuples(values[field.name]), field.type
+                is_section = isinstance(kind, type) and dataclasses.is_dataclass(kind)
+                fields[field.name] = kind(**value) if is_section else value  # type: ignore[operator]
+        return cls(**fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(self.to_dict())
+
+    def with_keys(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with these dotted keys set."""
+        values = self.to_dict()
+        for key, value in changes.items():
+            section, _, name = key.rpartition(".")
+            (values[section] if section else values)[name] = value
+        return self.from_dict(values)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested config as one mapping from dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""The contract that encoders keep, and the encoders that belong to no one model."""

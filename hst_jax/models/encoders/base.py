@@ -1,0 +1,58 @@
+"""All that decoders and the optimiser know of an encoder."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PyTree
+
+from hst_jax.errors import UserError
+from hst_jax.models.pretrained import ParamPath, Pretrained
+
+Maps = list[Float[Array, "b _ _ _"]]  # from the finest to the coarsest
+
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+class Encoder(nn.Module, kw_only=True):
+    """From images in [0, 1], of any size and channel count, to a map for each stride.
+
+    Each stride is twice the one before. A map covers the image from its top left corner, and may
+    reach beyond it. The model sets `dtype` and `remat`.
+    """
+
+    remat: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Maps:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def normalise(self, images: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
+        """By ImageNet's statistics: each colour's for RGB, and their means for other channels."""
+        mean, std = _IMAGENET_MEAN, _IMAGENET_STD
+        if images.shape[-1] != 3:
+            mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
+        return ((images - mean) / std).astype(self.dtype)
+
+    @nn.nowrap
+    def depth(self, path: ParamPath) -> int | None:
+        """A parameter's level, from 0, if `load` fills it. This needs no file."""
+        return None
+
+    @nn.nowrap
+    def load(self, params: PyTree, source: str) -> Pretrained:
+        """Pretrained arrays for those of `params` that have a depth."""
+        raise UserError(
+            "model.pretrained is set, but this model has no layers for it. "
+            "Use the preset hst_mrf_imagenet, mt_unet, swin_unet or best."
+        )

@@ -1,0 +1,86 @@
+"""Which settings a folder that holds a run goes on with."""
+
+from collections.abc import Collection
+
+from hst_jax.config.data import LOCATION_KEYS
+from hst_jax.config.overrides import as_arguments
+from hst_jax.config.settings import Settings
+from hst_jax.console import say
+from hst_jax.errors import UserError
+from hst_jax.runs.folder import Run
+
+# These say only how or where a run executes, or what it is called.
+_FREE_SECTIONS = ("compute", "checkpoint", "log", "name", "presets")
+# train.steps is stored resolved, and so speaks for the epochs.
+_FREE_KEYS = (*(f"data.{key}" for key in LOCATION_KEYS), "train.epochs")
+_PATH_KEYS = ("init_from", "model.pretrained")
+_LENGTH_KEYS = {"train.steps", "train.epochs"}
+_SET_BY_PRESETS = ("model.", "train.", "augment.", "data.size")
+
+
+def settings_to_resume(run: Run, wanted: Settings, chosen: Collection[str]) -> Settings:
+    """The run's own settings, with how it executes and any greater length from `wanted`.
+
+    `chosen` has the keys that the user set, as against presets. A key may differ from the run's if
+    neither this command nor the one that began the run set it: then its preset has changed.
+    """
+    stored, record = run.settings(), run.command()
+    chosen_then = record.get("chosen")
+    if chosen_then is None:  # a run that is older than this record
+        chosen_then = [key for key in stored.flat() if not key.startswith(_SET_BY_PRESETS)]
+    by_user = {*chosen, *chosen_then}
+    if by_user & _LENGTH_KEYS:
+        by_user |= _LENGTH_KEYS
+
+    if (wanted.name, wanted.presets) == (stored.name, stored.presets):
+        retuned = [key for key in differing_keys(stored, wanted) if key not in by_user]
+        if "model.name" in retuned and not any(key.startswith("model.") for key in chosen):
+            wanted = wanted.with_keys({"model": stored.model})
+        kept = {key: value for key, value in stored.flat().items() if key in retuned}
+        before, wanted = _with_length(run, wanted), wanted.with_keys(kept)
+        if shown := [key for key in differing_keys(stored, before) if key in kept]:
+            settings = as_arguments({key: kept[key] for key in shown})
+            say(f"The presets now give other values. This run keeps its own: {settings}")
+
+    wanted = _with_length(run, wanted)
+    if wanted.train.steps in record.get("earlier_steps", ()):
+        wanted = wanted.with_keys({"train.steps": stored.train.steps})
+    check_same_settings(run, wanted, may_extend=bool(_LENGTH_KEYS & set(chosen)))
+    return wanted
+
+
+def check_same_settings(run: Run, wanted: Settings, may_extend: bool) -> None:
+    stored = run.settings()
+    changed = differing_keys(stored, wanted)
+    if may_extend and wanted.train.steps > stored.train.steps:
+        changed.remove("train.steps")
+    if changed:
+        there, here = stored.flat(), wanted.flat()
+        changed = ["model.name"] if "model.name" in changed else changed
+        refuse(run, [f"{k} is {there.get(k)!r} there and {here.get(k)!r} here" for k in changed])
+
+
+def refuse(run: Run, differences: list[str]) -> None:
+    listed = "".join(f"\n  {difference}" for difference in sorted(differences))
+    raise UserError(
+        f"{run.path} holds another run:{listed}\nGive another --workdir, or go on with that run, "
+        f"as it was set up:\n  {run.resume_command()}"
+    )
+
+
+def differing_keys(stored: Settings, wanted: Settings) -> list[str]:
+    """Those that make it another run."""
+    there, here = stored.flat(), wanted.flat()
+
+    def differs(key: str) -> bool:
+        if key in _PATH_KEYS:  # files may move
+            return bool(there.get(key)) != bool(here.get(key))
+        return there.get(key) != here.get(key)
+
+    keys = sorted(there.keys() | here.keys())
+    free = [key for key in keys if key.partition(".")[0] in _FREE_SECTIONS or key in _FREE_KEYS]
+    return [key for key in keys if key not in free and differs(key)]
+
+
+def _with_length(run: Run, settings: Settings) -> Settings:
+    return settings.with_keys({"train.steps": settings.train.length(len(run.splits()["train"]))})
