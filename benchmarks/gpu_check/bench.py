@@ -12,7 +12,7 @@ AIMED_SHARE = 0.4  # of the matmul rate
 def run(context: Context) -> Iterator[Row]:
     size = ("--parts=tiny", "--no-compile", "--turns=1") if context.small else ("--parts=paper",)
     places = (f"--out={context.folder}", f"--torch-python={context.torch_python}")
-    context.run("bench", "benchmarks.step_time", *size, *places)
+    context.run("bench", "benchmarks.step_time", "--no-inference", *size, *places)
     for row in json.loads((context.folder / "step_time.json").read_text()):
         case, seconds = f"{row['model']}, {row['batch']} x {row['pixels']} px", row["jax_s"]
         share = row["flops"] / seconds / row["matmul_flops"]

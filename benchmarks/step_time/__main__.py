@@ -7,12 +7,14 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import hst_jax
 from benchmarks.step_time import tables, worker
 from benchmarks.step_time.worker import Figures, Job
+from hst_jax.parallel import usable_cores
 
 Ask = Callable[[str], Any]
 
@@ -38,12 +40,16 @@ def make_job(model: str, size: str, machine: Figures) -> Job:
     return {"config": name, "model": config.model.to_dict()} | inputs | machine
 
 
-def take_turns(sides: dict[str, Ask], request: str, turns: int) -> dict[str, tuple[float, float]]:
+def take_turns(
+    sides: dict[str, Ask], request: str, turns: int, compilers: int = 1
+) -> dict[str, tuple[float, float]]:
     """Each side's median seconds when warm, and the seconds that its first call took beyond that.
 
-    A shared machine's speed drifts within minutes, so the sides alternate in short turns.
+    A shared machine's speed drifts within minutes, so the sides alternate in short turns. So many
+    as `compilers` take their first call at once.
     """
-    first = {name: ask(request) for name, ask in sides.items()}
+    with ThreadPoolExecutor(compilers) as pool:
+        first = dict(zip(sides, pool.map(lambda ask: ask(request), sides.values()), strict=True))
     warm: dict[str, list[float]] = {name: [] for name in sides}
     for ask in sides.values():
         ask(request)
@@ -71,13 +77,15 @@ def against_twin(job: Job, args: argparse.Namespace, machine: Ask) -> Figures:
         row["flops"] = count("flops")
         for ask in sides.values():
             ask("ready")
-        times = take_turns(sides | {"matmul": machine}, "train", args.turns)
+        compilers = max(usable_cores() // 4, 1)
+        times = take_turns(sides | {"matmul": machine}, "train", args.turns, compilers)
         row["matmul_flops"] = machine("flops") / times.pop("matmul")[0]
         for name, (seconds, compiling) in times.items():
             row |= {f"{name}_s": seconds, f"{name}_compile_s": compiling}
             row |= {f"{name}_{key}": value for key, value in sides[name]("describe").items()}
-        for name, (seconds, _) in take_turns(sides, "infer", -(-args.turns // 2)).items():
-            row[f"{name}_inference_s"] = seconds
+        if not args.no_inference:
+            times = take_turns(sides, "infer", -(-args.turns // 2), compilers)
+            row |= {f"{name}_inference_s": seconds for name, (seconds, _) in times.items()}
     return row
 
 
@@ -103,6 +111,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=(*PARTS, "gpu", "tiny"), default=PARTS)
     add("--batch", type=int, help="in place of each size's own, to suit a card")
     add("--no-compile", action="store_true", help="leave out torch.compile, which takes longest")
+    add("--no-inference", action="store_true", help="time the train step alone")
     add("--turns", type=int, default=6, help="that each side gets for its train steps")
     add("--out", type=Path, default=Path("runs/bench"))
     args = parser.parse_args()

@@ -32,7 +32,7 @@ def prepare_machine() -> Requests:
     device, dtype = start_devices()[0], sharding.compute_dtype()
     side = 2048 if device.platform == "cpu" else 8192
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
-    product = timed(lambda: jnp.matmul(matrix, matrix).block_until_ready())
+    product = timed(lambda: jnp.matmul(matrix, matrix), jax.block_until_ready, device.platform)
     machine = {"platform": device.platform, "device": device.device_kind}
     return {
         "describe": lambda: machine | {"dtype": np.dtype(dtype).name},
@@ -77,9 +77,10 @@ def prepare_model(job: Job) -> Requests:
         with tuned_for(trainer.mesh):
             return trainer.model.apply(variables, images)
 
-    def train() -> None:
+    def train() -> PyTree:
         nonlocal state
-        state, _ = jax.block_until_ready(step()(state, batch))
+        state, _ = step()(state, batch)
+        return state
 
     def fits() -> bool:
         """A CPU's kernels need scratch space that XLA does not count."""
@@ -95,9 +96,10 @@ def prepare_model(job: Job) -> Requests:
             "working_bytes": step().memory_analysis().temp_size_in_bytes,
         }
 
+    clock = functools.partial(timed, wait=jax.block_until_ready, platform=job["platform"])
     return {
-        "train": timed(train),
-        "infer": timed(lambda: forward(state.variables, batch["image"]).block_until_ready()),
+        "train": clock(train),
+        "infer": clock(lambda: forward(state.variables, batch["image"])),
         "fits": fits,
         "describe": describe,
     }

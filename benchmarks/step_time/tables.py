@@ -22,7 +22,7 @@ def render(machine: Figures, steps: list[Figures], scaling: list[Figures]) -> st
 
 
 def _step_row(row: Figures, side: str) -> dict[str, str]:
-    seconds = row[f"{side}_s"]
+    seconds, inference = row[f"{side}_s"], row.get(f"{side}_inference_s")
     flops, peak = row["flops"] / seconds, row["matmul_flops"]
     case = f"{row['model']}, {row['size']}, {row['batch']} x {row['pixels']} px"
     return {
@@ -32,7 +32,7 @@ def _step_row(row: Figures, side: str) -> dict[str, str]:
         "Our speed-up": "" if side == "jax" else f"{seconds / row['jax_s']:.2f}",
         "Training, images/s": f"{row['batch'] / seconds:.2f}",
         "Share of matmul rate": f"{flops / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
-        "Inference, images/s": f"{row['batch'] / row[f'{side}_inference_s']:.2f}",
+        "Inference, images/s": f"{row['batch'] / inference:.2f}" if inference else "",
         "Peak, GiB": f"{row[f'{side}_peak_bytes'] / GIB:.1f}",
         "Compile, s": f"{row[f'{side}_compile_s']:.0f}",
     }

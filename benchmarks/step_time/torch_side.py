@@ -54,7 +54,6 @@ def prepare(job: Job) -> Requests:
         loss().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-        torch.get_device_module(device).synchronize()
 
     def infer() -> None:
         """Is asked for after all training."""
@@ -62,12 +61,14 @@ def prepare(job: Job) -> Requests:
             model.eval()
         with torch.no_grad():
             logits()
+
+    def wait(_: None) -> None:
         torch.get_device_module(device).synchronize()
 
     peak = torch.cuda.max_memory_allocated if device == "cuda" else peak_resident_bytes
     return {
-        "train": timed(train),
-        "infer": timed(infer),
+        "train": timed(train, wait, job["platform"]),
+        "infer": timed(infer, wait, job["platform"]),
         "describe": lambda: {"version": torch.__version__, "peak_bytes": peak()},
     }
 

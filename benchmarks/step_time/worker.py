@@ -4,6 +4,7 @@ It reads a request a line, and answers each with a line of JSON.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import resource
@@ -57,11 +58,18 @@ def serve(prepare: Callable[[Job], Requests]) -> None:
             print(json.dumps(requests[line.strip()]()), file=answers, flush=True)
 
 
-def timed(call: Callable[[], object]) -> Callable[[], float]:
+def timed(
+    call: Callable[[], Any], wait: Callable[[Any], object], platform: str
+) -> Callable[[], float]:
+    """An accelerator's calls are queued several at a time, as training queues them."""
+    counts = itertools.chain([1], itertools.repeat(1 if platform == "cpu" else 5))
+
     def seconds() -> float:
-        started = time.perf_counter()
-        call()
-        return time.perf_counter() - started
+        count, started = next(counts), time.perf_counter()
+        for _ in range(count):
+            result = call()
+        wait(result)
+        return (time.perf_counter() - started) / count
 
     return seconds
 
