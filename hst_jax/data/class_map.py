@@ -13,10 +13,10 @@ from hst_jax.io.mask_values import (
     NOISE,
     MaskPixels,
     Value,
-    brightness,
     channels,
     code_of,
-    spelled,
+    format_value,
+    luma,
     value_of,
 )
 from hst_jax.io.names import some
@@ -68,10 +68,10 @@ class ClassMap:
     def describe(self) -> str:
         if self.rule == "values":
             pairs = zip(self.values, self.names, strict=True)
-            text = ", ".join(f"{spelled(code_of(value))} = {name}" for value, name in pairs)
+            text = ", ".join(f"{format_value(code_of(value))} = {name}" for value, name in pairs)
         else:
             text = "cut at half range" if self.rule == "binary" else "all but 0 is foreground"
-        ignored = ", ".join(spelled(code_of(value)) for value in self.ignore)
+        ignored = ", ".join(format_value(code_of(value)) for value in self.ignore)
         return f"{text}; {ignored} ignored" if ignored else text
 
     def labels(self, mask: MaskPixels, name: object) -> Labels:
@@ -84,7 +84,7 @@ class ClassMap:
             foreground = mask.values != 0
         else:
             foreground = _above_half(mask, ignored, name)
-        return mask.paint(np.where(ignored, IGNORE, foreground))
+        return mask.relabel(np.where(ignored, IGNORE, foreground))
 
     def _by_value(self, mask: MaskPixels, ignored: np.ndarray, name: object) -> Labels:
         known = {
@@ -99,7 +99,7 @@ class ClassMap:
             labels = by_index if (by_index[~ignored] >= 0).all() else labels
         labels[ignored] = IGNORE
         if (labels >= 0).all():
-            return mask.paint(labels)
+            return mask.relabel(labels)
 
         targets = np.array(list(known))
         distances = np.abs(channels(mask.values)[:, None] - channels(targets)).max(axis=2)
@@ -110,21 +110,21 @@ class ClassMap:
             is_noisy = mask.lossy or len(codes) > 2 * self.count
             suspects &= ~(is_close & is_noisy) & np.isin(mask.values, mask.solid())
         if suspects.any():
-            strange = [spelled(code) for code in mask.values[suspects].tolist()]
+            strange = [format_value(code) for code in mask.values[suspects].tolist()]
             raise UserError(
                 f"{name} holds {some(strange)}, which is none of the classes ({self.describe()}). "
                 "Mend the mask, or list the value in data.classes or data.ignore."
             )
         nearest = np.array(list(known.values()))[distances.argmin(axis=1)]
-        painted = mask.paint(np.where(labels < 0, nearest, labels))
+        painted = mask.relabel(np.where(labels < 0, nearest, labels))
         if self.count == 2:
             return painted
-        return _settle_edges(painted, mask.paint((labels < 0) & ~is_close) > 0)
+        return _settle_edges(painted, mask.relabel((labels < 0) & ~is_close) > 0)
 
 
 def _above_half(mask: MaskPixels, ignored: np.ndarray, name: object) -> np.ndarray:
     """Which values lie above half of the file's foreground level, be that 1, 255 or a colour."""
-    levels = np.where(ignored, 0, brightness(mask.values))
+    levels = np.where(ignored, 0, luma(mask.values))
     peak = levels.max()
     if mask.lossy and channels(mask.values).max() <= NOISE:
         return np.zeros(len(levels), bool)  # compression noise in an empty mask

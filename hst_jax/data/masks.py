@@ -25,7 +25,7 @@ def read_mask(path: str | os.PathLike[str], classes: ClassMap | None = None) -> 
         # The indices of a black-to-white palette, or of one with black misplaced, are arbitrary.
         is_picture = mask.lossy or mask.values.max() == 255 or mask.indices.get(0, 0) != 0
         if not is_picture and 0 <= indices.min() <= indices.max() <= MAX_INDEX:
-            return mask.paint(indices)
+            return mask.relabel(indices)
         classes = choose_classes({str(path): MaskSummary.of(mask)}, DataSettings())
     return classes.labels(mask, path)
 

@@ -17,7 +17,7 @@ from hst_jax.io.raster import Raster, check_extent, split_alpha, upright
 
 Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
-Shades = Shaped[np.ndarray, "height width *rgb"]
+Intensities = Shaped[np.ndarray, "height width *rgb"]
 
 _OVERSHOOT = 0.25  # Cubic resizing and sharpening push floats this far out of [0, 1].
 _NEARLY_BLACK = 16  # Fractions that stay below this were never on a scale to 255.
@@ -28,7 +28,7 @@ def read_image(path: str | os.PathLike[str], window: Sequence[float] = ()) -> Pi
 
     `window` is the (low, high) range that becomes black to white in an image of more than 8 bits.
     """
-    return as_picture(shades(decode(path), window, path))
+    return as_picture(intensities(decode(path), window, path))
 
 
 def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
@@ -50,7 +50,7 @@ def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
             "last, and pass the slices of a volume or a batch one at a time."
         )
     check_extent("The array", *pixels.shape[:2])
-    return as_picture(shades(Raster(**split_alpha(pixels)), window, "The array"))
+    return as_picture(intensities(Raster(**split_alpha(pixels)), window, "The array"))
 
 
 def read_spacing(path: str | os.PathLike[str]) -> tuple[float, float] | None:
@@ -86,7 +86,7 @@ def as_picture(levels: Shaped[np.ndarray, "height width *rgb"]) -> Picture:
     return picture if picture.shape[2:] == (3,) else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
 
 
-def shades(raster: Raster, window: Sequence[float], name: object) -> Shades:
+def intensities(raster: Raster, window: Sequence[float], name: object) -> Intensities:
     """What a viewer would show of a raster."""
     pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
@@ -104,7 +104,9 @@ def shades(raster: Raster, window: Sequence[float], name: object) -> Shades:
     return upright(pixels, raster.orientation)
 
 
-def _scaled(pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]) -> Shades:
+def _scaled(
+    pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]
+) -> Intensities:
     if pixels.dtype == np.uint8:
         return pixels
     low, high = float(pixels.min()), float(pixels.max())
@@ -130,7 +132,9 @@ def _own_range(pixels: Shaped[np.ndarray, "height width *rgb"]) -> tuple[float, 
     return low, high if high > low else low + 1
 
 
-def _windowed(pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]) -> Shades:
+def _windowed(
+    pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]
+) -> Intensities:
     low, high = window
     values = pixels.astype(np.float32)
     values -= low

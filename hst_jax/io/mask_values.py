@@ -31,7 +31,7 @@ def value_of(code: int) -> Value:
     return tuple(int(part) for part in channels(code)) if code >= COLOUR else code
 
 
-def spelled(code: int) -> str:
+def format_value(code: int) -> str:
     """As the user would type it in `data.classes`."""
     return str(value_of(code)).replace(" ", "")
 
@@ -41,7 +41,7 @@ def channels(codes: Any) -> Float32[np.ndarray, "*shape 3"]:
     return np.where(codes >= COLOUR, codes >> np.array([16, 8, 0]) & 255, codes).astype(np.float32)
 
 
-def brightness(codes: Any) -> Float32[np.ndarray, "*shape"]:
+def luma(codes: Any) -> Float32[np.ndarray, "*shape"]:
     """Luma, which JPEG keeps at full resolution where it halves that of colour."""
     return np.round(channels(codes) @ np.array([0.299, 0.587, 0.114]), 3).astype(np.float32)
 
@@ -76,7 +76,7 @@ class MaskPixels:
         indices = indices if set(indices) == set(values.tolist()) else {}
         return cls(codes, values, counts, indices, raster.lossy)
 
-    def paint(self, labels: Integer[np.ndarray, " distinct"]) -> Codes:
+    def relabel(self, labels: Integer[np.ndarray, " distinct"]) -> Codes:
         """Replace each of `values` by its label."""
         if self.codes.dtype == np.uint8:
             table = np.zeros(256, np.uint8)
@@ -121,7 +121,7 @@ class MaskSummary:
     solid: list[int]
     indices: list[int]  # one for each value, in a palette file
     lossy: bool
-    unclear: float  # the share of pixels that are like neither black, white nor a solid value
+    midtones: float  # the share of pixels that are like neither black, white nor a solid value
 
     @classmethod
     def of(cls, mask: MaskPixels) -> "MaskSummary":
@@ -132,8 +132,8 @@ class MaskSummary:
         colours, is_clear = channels(mask.values), np.zeros(len(mask.values), bool)
         for code in (0, 255, *solid[:8]):
             is_clear |= np.abs(colours - channels(code)).max(axis=1) <= 2 * NOISE
-        unclear = float(mask.counts[~is_clear].sum() / mask.counts.sum())
-        return cls(values, mask.counts[kept].tolist(), solid, indices, mask.lossy, unclear)
+        midtones = float(mask.counts[~is_clear].sum() / mask.counts.sum())
+        return cls(values, mask.counts[kept].tolist(), solid, indices, mask.lossy, midtones)
 
 
 def _plain_codes(raster: Raster, name: object) -> Codes:

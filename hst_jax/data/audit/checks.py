@@ -10,7 +10,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data.audit import duplicates
 from hst_jax.data.audit.class_inference import choose_classes, is_binary
-from hst_jax.data.audit.survey import Facts, origin, survey
+from hst_jax.data.audit.survey import PairSummary, origin, survey
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.groups import link_patients
 from hst_jax.data.listing import Entry, Listing
@@ -26,7 +26,7 @@ from hst_jax.parallel import in_parallel
 class Audit:
     listing: Listing  # its entries are the readable pairs
     pairs: int  # readable or not
-    facts: dict[str, Facts]
+    facts: dict[str, PairSummary]
     classes: ClassMap | None = None  # None where the masks leave it open
     mask_turns: dict[str, int] = dataclasses.field(default_factory=dict)  # EXIF orientations
     pixels: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # of each class

@@ -16,10 +16,10 @@ from hst_jax.io.mask_values import (
     MAX_INDEX,
     NOISE,
     MaskSummary,
-    brightness,
     channels,
     code_of,
-    spelled,
+    format_value,
+    luma,
     value_of,
 )
 from hst_jax.io.names import some
@@ -95,7 +95,7 @@ def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
     """Whether every file is one foreground on black, and it is the same one in all."""
     # One or two thin shades may be an outline drawn as a class, unless other files are blurred.
     has_blur = any(
-        len(mask.values) > 4 and not _looks_indexed(mask) and _is_one_shape(mask)
+        len(mask.values) > 4 and not _looks_indexed(mask) and _is_one_soft_class(mask)
         for mask in masks.values()
     )
     foregrounds = set()
@@ -104,10 +104,10 @@ def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
         if len(found) > 1:
             return False
         foregrounds |= found
-    tints = {code for code in foregrounds - _WHITES if channels(code).min() < 255 - NOISE}
+    colours = {code for code in foregrounds - _WHITES if channels(code).min() < 255 - NOISE}
     # White in some files and one colour in others are two tools' ways to write the same thing.
-    if foregrounds & _WHITES and all(code >= COLOUR for code in tints):
-        return _are_alike(tints)
+    if foregrounds & _WHITES and all(code >= COLOUR for code in colours):
+        return _are_alike(colours)
     if foregrounds and max(foregrounds) <= MAX_INDEX:
         return len(foregrounds) == 1
     return _are_alike(foregrounds)
@@ -119,12 +119,12 @@ def _are_alike(codes: set[int]) -> bool:
 
 def _foregrounds(mask: MaskSummary, has_blur: bool) -> set[int]:
     """The values besides black that may be classes, leaving out what is surely blur or noise."""
-    if mask.unclear > 0.25 and len(mask.values) > 8:  # a photograph or a probability map
+    if mask.midtones > 0.25 and len(mask.values) > 8:  # a photograph or a probability map
         return set(mask.values)
     if mask.lossy:
         return {code for code in mask.solid if channels(code).max() > NOISE}
     values = set(mask.values) - {0}
-    if len(values) < 2 or not _is_one_shape(mask):
+    if len(values) < 2 or not _is_one_soft_class(mask):
         return values
     peak, shares = _shares(mask)
     is_noise = np.minimum(shares, 1 - shares).max() <= NOISE / 255
@@ -136,12 +136,12 @@ def _foregrounds(mask: MaskSummary, has_blur: bool) -> set[int]:
 
 def _shares(mask: MaskSummary) -> tuple[int, Float[np.ndarray, " values"]]:
     """The brightest value, and how much of it each value is."""
-    peak = mask.values[int(brightness(mask.values).argmax())]
+    peak = mask.values[int(luma(mask.values).argmax())]
     full = channels(peak)
     return peak, channels(mask.values) @ full / max(full @ full, 1)
 
 
-def _is_one_shape(mask: MaskSummary) -> bool:
+def _is_one_soft_class(mask: MaskSummary) -> bool:
     """Whether all values are shades of the brightest, and the darker ones fill no region."""
     peak, shares = _shares(mask)
     if peak <= MAX_INDEX:
@@ -205,9 +205,9 @@ def _ambiguous(
         for code in sorted(solid | {0}, key=lambda code: -pixels[code]):
             if all(np.abs(channels(code) - channels(kept)).max() > NOISE for kept in likely):
                 likely.append(code)
-    listed = shlex.quote(",".join(spelled(code) for code in sorted(likely)[:12]))
+    listed = shlex.quote(",".join(format_value(code) for code in sorted(likely)[:12]))
     return UserError(
-        f"The masks hold {len(codes)} values ({some([spelled(code) for code in codes])}; see "
+        f"The masks hold {len(codes)} values ({some([format_value(code) for code in codes])}; see "
         f"{example}), which could be classes or blur. Settle it with --config.data.classes=\n"
         f"  {listed}  if these are the classes, "
         "background first; edges then join their neighbours\n"

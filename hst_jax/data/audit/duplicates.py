@@ -18,7 +18,7 @@ import scipy.sparse.csgraph
 from jaxtyping import Float32, Int8
 
 from hst_jax.console import track
-from hst_jax.io.images import Shades
+from hst_jax.io.images import Intensities
 from hst_jax.parallel import in_parallel
 
 _COARSE, _FINE = 16, 64  # sides of the two descriptors
@@ -41,12 +41,12 @@ class Signature:
     fine: Int8[np.ndarray, "64 64"]  # -1, 0 or 1: darker than, like, or brighter than around
 
     @classmethod
-    def of(cls, shades: Shades, digest: str) -> "Signature":
-        top, left = (int(side * _BORDER) for side in shades.shape[:2])
-        middle = shades[top : shades.shape[0] - top, left : shades.shape[1] - left]
+    def of(cls, image: Intensities, digest: str) -> "Signature":
+        top, left = (int(side * _BORDER) for side in image.shape[:2])
+        middle = image[top : image.shape[0] - top, left : image.shape[1] - left]
         small = cv2.resize(middle, (2 * _FINE, 2 * _FINE), interpolation=cv2.INTER_AREA)
         grey = np.atleast_3d(small).mean(axis=2, dtype=np.float32)
-        grey *= 1 if shades.dtype == np.uint8 else 255
+        grey *= 1 if image.dtype == np.uint8 else 255
         shape, texture = _detail(grey, _COARSE, 4.0), _detail(grey, _FINE, 1.5)
         # Squashed, so that one highlight or black corner does not outweigh the rest.
         coarse = 15 * np.tanh(shape / (2 * np.median(np.abs(shape)) + 1e-3))

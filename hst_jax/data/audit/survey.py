@@ -15,13 +15,13 @@ from hst_jax.data.listing import Entry
 from hst_jax.data.store import key_of, local_cache, recall, remember, stamp
 from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
-from hst_jax.io.images import shades
+from hst_jax.io.images import intensities
 from hst_jax.io.mask_values import MaskPixels, MaskSummary
 from hst_jax.parallel import in_parallel
 
 
 @dataclasses.dataclass(frozen=True)
-class Facts:
+class PairSummary:
     """What one readable pair holds."""
 
     content: str  # a digest of both files
@@ -35,9 +35,11 @@ class Facts:
     mask: MaskSummary
 
 
-def survey(entries: Sequence[Entry], settings: DataSettings) -> tuple[dict[str, Facts], list[str]]:
+def survey(
+    entries: Sequence[Entry], settings: DataSettings
+) -> tuple[dict[str, PairSummary], list[str]]:
     """The facts of each readable pair by its id, and a problem for each unreadable file."""
-    form = [field.name for kind in (Facts, MaskSummary) for field in dataclasses.fields(kind)]
+    form = [field.name for kind in (PairSummary, MaskSummary) for field in dataclasses.fields(kind)]
     name = key_of(origin(settings), settings.window, form)
     store = local_cache(settings) / "surveys" / f"{name}.json"
     stored = recall(store)
@@ -47,7 +49,7 @@ def survey(entries: Sequence[Entry], settings: DataSettings) -> tuple[dict[str, 
     if new := [entry for entry in entries if keys[entry.id] not in found]:
         results = in_parallel(lambda entry: _examine(entry, settings.window), new)
         for result, entry in zip(track(results, "Checking files", len(new)), new, strict=True):
-            if isinstance(result, Facts):
+            if isinstance(result, PairSummary):
                 found[keys[entry.id]] = {**vars(result), "mask": vars(result.mask)}
             else:
                 problems += result
@@ -62,11 +64,11 @@ def origin(settings: DataSettings) -> list[Any]:
     return [root, settings.tfds_name, settings.synthetic_count]
 
 
-def _restore(stored: dict[str, Any]) -> Facts:
-    return Facts(**{**stored, "mask": MaskSummary(**stored["mask"])})
+def _restore(stored: dict[str, Any]) -> PairSummary:
+    return PairSummary(**{**stored, "mask": MaskSummary(**stored["mask"])})
 
 
-def _examine(entry: Entry, window: Sequence[float]) -> Facts | list[str]:
+def _examine(entry: Entry, window: Sequence[float]) -> PairSummary | list[str]:
     fields: dict[str, Any] = {}
     problems = []
     for examine in (lambda: _image_facts(entry.image, window), lambda: _mask_facts(entry.mask)):
@@ -74,12 +76,12 @@ def _examine(entry: Entry, window: Sequence[float]) -> Facts | list[str]:
             fields |= examine()
         except UserError as error:
             problems.append(str(error))
-    return problems or Facts(content=_digest(entry.image) + _digest(entry.mask), **fields)
+    return problems or PairSummary(content=_digest(entry.image) + _digest(entry.mask), **fields)
 
 
 def _image_facts(path: Path, window: Sequence[float]) -> dict[str, Any]:
     raster = decode(path)
-    picture = shades(raster, window, path)
+    picture = intensities(raster, window, path)
     if picture.ndim == 3 and not np.ptp(picture[::16, ::16], axis=2).any():
         is_grey = (picture[..., 1:] == picture[..., :1]).all()
         picture = picture[..., 0] if is_grey else picture  # the same digest as its one-channel twin
