@@ -1,6 +1,7 @@
 """From a file to its pixels. The content decides the format, not the suffix."""
 
 import logging
+import mimetypes
 import os
 import warnings
 from pathlib import Path
@@ -13,13 +14,15 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from hst_jax.errors import UserError
 from hst_jax.io.dicom import decode_dicom
 from hst_jax.io.names import VOLUME_SUFFIXES
-from hst_jax.io.raster import Raster, check_extent, not_flat, split_alpha, too_large
+from hst_jax.io.raster import Raster, check_extent, not_flat, split_channels, too_large
 
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "JPEG2000", "PPM")
 _PNG_DEPTH_BYTE = 24
+# A decoder's failure does not tell a broken file from a sound one of a kind that it lacks.
+_REMEDY = "If another program opens it, save it from there as PNG or TIFF. If not, copy it again."
 
-# Our own limit applies, and a damaged file gets our own message.
+# Our own limit applies, and an unreadable file gets our own message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
@@ -27,7 +30,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 def decode(path: str | os.PathLike[str]) -> Raster:
     path = Path(path)
     if path.name.lower().endswith(VOLUME_SUFFIXES):
-        raise not_flat(path, "is a volume")
+        raise not_flat(path, "is a volume of many slices")
     try:
         head = _head(path)
         if is_dicom(path, head):
@@ -38,12 +41,14 @@ def decode(path: str | os.PathLike[str]) -> Raster:
     except Image.DecompressionBombError:
         raise too_large(path) from None
     except UnidentifiedImageError:
+        if (mimetypes.guess_type(path.name)[0] or "").startswith("video/"):
+            raise not_flat(path, "is a video of many frames") from None
         raise UserError(
-            f"{path} is damaged, or is no PNG, JPEG, BMP, TIFF, WebP or DICOM. Export it again."
+            f"{path} is no 2D PNG, JPEG, BMP, TIFF, WebP, GIF or DICOM that can be read. {_REMEDY}"
         ) from None
-    except Exception as error:  # Each codec has exceptions of its own for damaged data.
+    except Exception as error:  # Each codec has exceptions of its own.
         cause = " ".join(str(error).split())
-        raise UserError(f"{path} cannot be decoded ({cause}). Copy or export it again.") from None
+        raise UserError(f"{path} cannot be decoded ({cause}). {_REMEDY}") from None
 
 
 def is_dicom(path: Path, head: bytes | None = None) -> bool:
@@ -77,14 +82,14 @@ def _decode_picture(path: Path, head: bytes) -> Raster:
             palette[: len(entries)] = entries
             has_alpha = image.has_transparency_data
             alpha = np.asarray(image.convert("RGBA").getchannel("A")) if has_alpha else None
-            return Raster(np.asarray(image), palette, alpha, orientation)
+            return Raster(np.asarray(image), palette, alpha, orientation=orientation)
         if image.format == "PNG" and head[_PNG_DEPTH_BYTE] == 16 and image.mode != "I;16":
             pixels = imagecodecs.png_decode(path.read_bytes())  # Pillow drops the low byte.
         elif image.mode in ("1", "CMYK", "YCbCr"):
             pixels = np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
         else:
             pixels = np.asarray(image)
-    return Raster(**split_alpha(pixels), orientation=orientation, lossy=lossy)
+    return Raster(**split_channels(pixels), orientation=orientation, lossy=lossy)
 
 
 def _is_lossy_webp(path: Path) -> bool:
@@ -94,12 +99,15 @@ def _is_lossy_webp(path: Path) -> bool:
 def _decode_tiff(path: Path) -> Raster:
     kinds = tifffile.PHOTOMETRIC
     with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
-        # Thumbnails and pyramid levels are not pages. ImageJ stacks may have a single header.
-        pages = sum(not other.aspage().is_reduced for other in tiff.pages)
-        planes = tiff.series[0].size // page.size
+        # Thumbnails, pyramid levels and transparency masks are not pages, wherever they stand.
+        pages = [each.aspage() for each in tiff.pages]
+        pages = [each for each in pages if not (each.is_reduced or each.is_mask)] or pages[:1]
+        page = pages[0]
+        # ImageJ stacks may have a single header.
+        sizes = (series.size for series in tiff.series if series.keyframe.offset == page.offset)
+        planes = max(sizes, default=0) // page.size
         channels = page.samplesperpixel if page.samplesperpixel > 4 else 1
-        frames = max(pages, planes, page.imagedepth, channels)
+        frames = max(len(pages), planes, page.imagedepth, channels)
         check_extent(path, page.imagelength, page.imagewidth, frames)
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:
@@ -112,9 +120,11 @@ def _decode_tiff(path: Path) -> Raster:
         if page.photometric == kinds.PALETTE and page.colormap is not None:
             colours = page.colormap.T
             palette = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
-            indices = split_alpha(pixels)["pixels"]
+            indices = split_channels(pixels)["pixels"]
             indices = indices.astype(np.uint8) if indices.dtype == bool else indices
             return Raster(indices, palette, orientation=orientation)
+    if pixels.dtype.kind == "c":
+        raise UserError(f"{path} holds complex numbers. Save their magnitude.")
     is_bilevel = pixels.dtype == bool
     if page.bitspersample < 8:
         pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
@@ -129,4 +139,9 @@ def _decode_tiff(path: Path) -> Raster:
     # CVC-ClinicDB's colour TIFFs call themselves grey, so three samples are always RGB.
     # tifffile marks a boolean array as "white is zero", though its writer means True as white.
     inverted = page.photometric == kinds.MINISWHITE and not (is_bilevel and page.is_shaped)
-    return Raster(**split_alpha(pixels), orientation=orientation, lossy=lossy, inverted=inverted)
+    if page.extrasamples:
+        has_alpha = page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED
+    else:  # OpenCV writes RGBA without the tag.
+        has_alpha = page.photometric == kinds.RGB
+    fields = split_channels(pixels, has_alpha)
+    return Raster(**fields, orientation=orientation, lossy=lossy, inverted=inverted)

@@ -1,5 +1,6 @@
 """Single-frame DICOM files."""
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ import pydicom
 import pydicom.encaps
 import pydicom.pixels
 import pydicom.uid
-from jaxtyping import Shaped
+from jaxtyping import Float32, Shaped, UInt
 
 from hst_jax.errors import UserError
 from hst_jax.io.raster import Raster, check_extent
+
+_REGION_2D, _CENTIMETRES = 1, 3  # PS3.3 C.8.5.5.1.1 and C.8.5.5.1.15
 
 
 def open_dicom(path: Path) -> pydicom.FileDataset:
@@ -27,7 +30,13 @@ def open_dicom(path: Path) -> pydicom.FileDataset:
 def decode_dicom(path: Path) -> Raster:
     file = open_dicom(path)
     if "Rows" not in file:
-        raise UserError(f"{path} is a DICOM file without an image, or is truncated. Remove it.")
+        kind = pydicom.uid.UID(file.get("SOPClassUID") or "").name
+        if kind and "Image" not in kind:
+            raise UserError(
+                f"{path} is a DICOM file of a kind that holds no image ({kind}). "
+                "Move it out of the folder."
+            )
+        raise EOFError("no image was found in it")
     check_extent(path, file.Rows, file.Columns, int(file.get("NumberOfFrames") or 1))
     pixels = _stored_pixels(file)
     facts: dict[str, Any] = {"spacing": spacing(file), "patient": hashed_patient(file)}
@@ -36,36 +45,63 @@ def decode_dicom(path: Path) -> Raster:
         return Raster((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8), **facts)
     if pixels.ndim == 3:
         return Raster(pixels, **facts)
-    if file.BitsStored == 1:
+    if file.get("BitsStored") == 1:
         return Raster(pixels * np.uint8(255), **facts)
 
-    if file.get("PixelPaddingValue") is not None:
-        padding = pixels == np.array(file.PixelPaddingValue).astype(pixels.dtype)
+    for keyword in ("PixelPaddingValue", "FloatPixelPaddingValue", "DoubleFloatPixelPaddingValue"):
+        if file.get(keyword) is None:
+            continue
+        padding = pixels == np.array(file.get(keyword)).astype(pixels.dtype)
         if not padding.all() and pixels[padding].max(initial=pixels.min()) < pixels[~padding].min():
             pixels = np.where(padding, pixels[~padding].min(), pixels)
     slope = _number(file, "RescaleSlope", "PixelValueTransformationSequence") or 1.0
     intercept = _number(file, "RescaleIntercept", "PixelValueTransformationSequence") or 0.0
     if file.get("ModalityLUTSequence"):
         pixels, slope, intercept = pydicom.pixels.apply_modality_lut(pixels, file), 1.0, 0.0
-    window = _window(file)
-    if not window and file.get("VOILUTSequence") and (slope, intercept) == (1, 0):
-        pixels = pydicom.pixels.apply_voi(pixels, file)
-    inverted = file.PhotometricInterpretation == "MONOCHROME1"
-    return Raster(pixels, inverted=inverted, rescale=(slope, intercept), window=window, **facts)
+    return Raster(
+        pixels,
+        inverted=file.PhotometricInterpretation == "MONOCHROME1",
+        rescale=(slope, intercept),
+        voi_window=_voi_window(file),
+        voi_lut=_voi_lut(file, is_signed=intercept < 0 or pixels.dtype.kind == "i"),
+        **facts,
+    )
 
 
 def spacing(file: pydicom.Dataset) -> tuple[float, float] | None:
-    """Millimetres between rows and between columns."""
-    found = _value(file, "PixelSpacing", "PixelMeasuresSequence") or file.get("ImagerPixelSpacing")
-    steps = np.asarray(found or (), float).ravel()
+    """Millimetres in the patient between rows and between columns."""
+    stated = _steps(_value(file, "PixelSpacing", "PixelMeasuresSequence"))
+    detector = _steps(_value(file, "ImagerPixelSpacing", "FramePixelDataPropertiesSequence"))
+    # A PixelSpacing that only repeats the detector's has not been corrected (PS3.3 10.7.1.1).
+    if detector and stated in (None, detector) and not file.get("PixelSpacingCalibrationType"):
+        factor = float(file.get("EstimatedRadiographicMagnificationFactor") or 1)
+        return _steps(np.divide(detector, factor))
+    return stated or detector or _ultrasound_spacing(file)
+
+
+def _ultrasound_spacing(file: pydicom.Dataset) -> tuple[float, float] | None:
+    """The scale of the regions that show anatomy, if they have but one. Others plot time."""
+    scales = {
+        _steps([10 * abs(region.get(f"PhysicalDelta{axis}") or 0) for axis in "YX"])
+        for region in file.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("RegionSpatialFormat") == _REGION_2D
+        and all(region.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES for axis in "YX")
+    }
+    return scales.pop() if len(scales) == 1 else None
+
+
+def _steps(value: Any) -> tuple[float, float] | None:
+    steps = np.asarray(() if value is None else value, float).ravel()
     return (float(steps[0]), float(steps[1])) if len(steps) == 2 and steps.min() > 0 else None
 
 
 def _stored_pixels(file: pydicom.FileDataset) -> Shaped[np.ndarray, "height width *rgb"]:
     syntax = file.file_meta.TransferSyntaxUID
-    # pydicom needs plug-ins for lossless JPEG, which archives use most. imagecodecs has it.
-    if syntax in pydicom.uid.JPEGLSTransferSyntaxes:
-        codec: Any = imagecodecs.jpegls_decode
+    # pydicom needs plug-ins for these, which archives use most. imagecodecs has them all.
+    if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
+        codec: Any = imagecodecs.jpeg2k_decode  # also HTJ2K; YBR_ICT and YBR_RCT arrive as RGB
+    elif syntax in pydicom.uid.JPEGLSTransferSyntaxes:
+        codec = imagecodecs.jpegls_decode
     elif syntax in pydicom.uid.JPEGTransferSyntaxes and file.BitsAllocated > 8:
         codec = imagecodecs.jpeg_decode
     elif syntax in (pydicom.uid.JPEGLossless, pydicom.uid.JPEGLosslessSV1):
@@ -73,20 +109,60 @@ def _stored_pixels(file: pydicom.FileDataset) -> Shaped[np.ndarray, "height widt
     else:
         return file.pixel_array  # YBR arrives as RGB
     pixels = codec(next(pydicom.encaps.generate_frames(file.PixelData, number_of_frames=1)))
-    if file.PixelRepresentation == 1:
-        unused = 16 - file.BitsStored
-        pixels = (pixels.astype(np.uint16) << unused).view(np.int16) >> unused
+    kind = "i" if file.PixelRepresentation == 1 else "u"
+    if pixels.dtype.kind != kind:  # The header has the last word on the sign.
+        size = max(2, pixels.itemsize)
+        unused = 8 * size - file.BitsStored
+        pixels = (pixels.astype(f"u{size}") << unused).view(f"{kind}{size}") >> unused
     if file.PhotometricInterpretation == "YBR_FULL":
         pixels = pydicom.pixels.convert_color_space(pixels, "YBR_FULL", "RGB")
     return pixels
 
 
-def _window(file: pydicom.Dataset) -> tuple[float, ...]:
+def _voi_window(file: pydicom.Dataset) -> functools.partial[np.ndarray] | None:
     centre = _number(file, "WindowCenter", "FrameVOILUTSequence")
     width = _number(file, "WindowWidth", "FrameVOILUTSequence")
-    if centre is None or width is None or width <= 1:
-        return ()
-    return (centre - width / 2, centre + width / 2 - 1)  # PS3.3 C.11.2.1.2.1
+    function = str(_value(file, "VOILUTFunction", "FrameVOILUTSequence")).upper()
+    function = function if function in ("LINEAR_EXACT", "SIGMOID") else "LINEAR"
+    if centre is None or width is None or width <= (1 if function == "LINEAR" else 0):
+        return None
+    return functools.partial(_through_window, centre, width, function)
+
+
+def _through_window(
+    centre: float, width: float, function: str, values: Shaped[np.ndarray, "height width"]
+) -> Float32[np.ndarray, "height width"]:
+    # pydicom maps to the range of the stored type, which for one unsigned bit is [0, 1].
+    header = pydicom.Dataset()
+    header.PhotometricInterpretation = "MONOCHROME2"
+    header.BitsStored, header.PixelRepresentation = 1, 0
+    header.WindowCenter, header.WindowWidth, header.VOILUTFunction = centre, width, function
+    with np.errstate(over="ignore"):  # far down a sigmoid's tail
+        return pydicom.pixels.apply_windowing(values, header).astype(np.float32)
+
+
+def _voi_lut(file: pydicom.Dataset, is_signed: bool) -> functools.partial[np.ndarray] | None:
+    tables = _value(file, "VOILUTSequence", "FrameVOILUTSequence")
+    return functools.partial(_through_lut, tables[0], file.file_meta, is_signed) if tables else None
+
+
+def _through_lut(
+    table: pydicom.Dataset,
+    file_meta: pydicom.dataset.FileMetaDataset,
+    is_signed: bool,
+    values: Shaped[np.ndarray, "height width"],
+) -> UInt[np.ndarray, "height width"]:
+    entries, first, bits = table.LUTDescriptor
+    if is_signed and first >= 2**15:  # Implicit VR does not say that this number has a sign.
+        first -= 2**16
+    # pydicom keeps indices in the entries' type, so it gets 16 bits and indices that fit.
+    indices = (np.rint(values.astype(np.float64)) - first).clip(0, (entries or 2**16) - 1)
+    header, wide = pydicom.Dataset(), pydicom.Dataset()
+    wide.add_new("LUTDescriptor", "US", [entries, 0, 16])
+    wide.add(table["LUTData"])
+    header.file_meta, header.VOILUTSequence = file_meta, [wide]
+    levels = pydicom.pixels.apply_voi(indices.astype(np.uint16), header)
+    return levels.astype(np.uint8) if bits == 8 else levels
 
 
 def _value(file: pydicom.Dataset, keyword: str, sequence: str) -> Any:

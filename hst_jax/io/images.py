@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from hst_jax.errors import UserError
 from hst_jax.io import dicom
 from hst_jax.io.decoding import decode, is_dicom
-from hst_jax.io.raster import Raster, check_extent, split_alpha, upright
+from hst_jax.io.raster import OPAQUE, Raster, check_extent, split_channels, upright
 
 Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
@@ -32,11 +32,11 @@ def read_image(path: str | os.PathLike[str], window: Sequence[float] = ()) -> Pi
 
 
 def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
-    """Take a grey, RGB or RGBA array, channels last, as a file of the same values would be read.
+    """Take an array of 1 to 4 channels, channels last, as a file of the same values would be read.
 
-    uint8 is divided by 255. Booleans, and floats within 0.25 of [0, 1], are clipped to that range.
-    Anything else goes through `window`. Without one, 0-255 values that were only cast to a wider
-    type are divided by 255, and all others are stretched from their lowest to their highest.
+    uint8 is divided by 255. Other numbers go through `window`. Without one, floats within 0.25 of
+    [0, 1] are clipped to that range, 0-255 values that were only cast to a wider type are divided
+    by 255, and all others are stretched from their lowest to their highest.
     """
     if isinstance(array, Image.Image):
         array = ImageOps.exif_transpose(array)
@@ -50,7 +50,17 @@ def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
             "last, and pass the slices of a volume or a batch one at a time."
         )
     check_extent("The array", *pixels.shape[:2])
-    return as_picture(intensities(Raster(**split_alpha(pixels)), window, "The array"))
+    has_alpha = isinstance(array, Image.Image) or _is_rgba(pixels)
+    return as_picture(intensities(Raster(**split_channels(pixels, has_alpha)), window, "The array"))
+
+
+def _is_rgba(pixels: Shaped[np.ndarray, "height width *channels"]) -> bool:
+    """An array has no tag to say so. Alpha is 8-bit, or opaque in most places that it shows."""
+    if pixels.shape[2:] != (4,):
+        return False
+    last = pixels[..., 3]
+    is_opaque = last.max() in OPAQUE and 2 * np.sum(last == last.max()) >= np.count_nonzero(last)
+    return bool(pixels.dtype == np.uint8 or is_opaque)
 
 
 def read_spacing(path: str | os.PathLike[str]) -> tuple[float, float] | None:
@@ -89,31 +99,47 @@ def as_picture(levels: Shaped[np.ndarray, "height width *rgb"]) -> Picture:
 def intensities(raster: Raster, window: Sequence[float], name: object) -> Intensities:
     """What a viewer would show of a raster."""
     pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
-    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-        raise UserError(f"{name} holds NaN or infinite values. Replace them with numbers.")
-    if raster.rescale != (1, 0):
-        slope, intercept = raster.rescale
-        values = pixels.astype(np.float32) * slope + intercept
-        pixels = _windowed(values, window or raster.window or _own_range(values))
-    elif raster.window:
-        pixels = _windowed(pixels, window if window and pixels.itemsize > 1 else raster.window)
-    else:
-        pixels = _scaled(pixels, window)
-    if raster.inverted:
-        pixels = (255 if pixels.dtype == np.uint8 else 1) - pixels
-    return upright(pixels, raster.orientation)
+    for part in (pixels, raster.extra):
+        if part is not None and part.dtype.kind == "f" and not np.isfinite(part).all():
+            raise UserError(f"{name} holds NaN or infinite values. Replace them with numbers.")
+    shown = _shown(pixels, raster, window)
+    if raster.extra is not None:  # It measures something else, so it has a scale of its own.
+        shown = _composite(shown, _shown(raster.extra, raster, window))
+    return upright(shown, raster.orientation)
 
 
-def _scaled(
-    pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]
+def _shown(
+    pixels: Shaped[np.ndarray, "height width *rgb"], raster: Raster, window: Sequence[float]
 ) -> Intensities:
+    slope, intercept = raster.rescale
+    is_rescaled = raster.rescale != (1, 0)
+    values = pixels.astype(np.float32) * slope + intercept if is_rescaled else pixels
+    if window and (values.itemsize > 1 or values.dtype == np.int8):
+        shown = _windowed(values, window)
+    elif raster.voi_window:
+        shown = raster.voi_window(values)
+    elif raster.voi_lut:
+        shown = _scaled(raster.voi_lut(values))
+    else:
+        shown = _windowed(values, _own_range(values)) if is_rescaled else _scaled(values)
+    return (255 if shown.dtype == np.uint8 else 1) - shown if raster.inverted else shown
+
+
+def _composite(first: Intensities, extra: Intensities) -> Picture:
+    """Two channels as red and green, or a fourth in grey over the first three."""
+    picture, last = as_picture(first), as_picture(extra)
+    if first.ndim == 3:
+        return (2 * picture + last) / 3
+    picture[..., 1], picture[..., 2] = last[..., 0], 0
+    return picture
+
+
+def _scaled(pixels: Shaped[np.ndarray, "height width *rgb"]) -> Intensities:
     if pixels.dtype == np.uint8:
         return pixels
     low, high = float(pixels.min()), float(pixels.max())
     if pixels.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
         return pixels.astype(np.float32).clip(0, 1)
-    if window:
-        return _windowed(pixels, window)
     was_cast = low >= 0 and high <= 255 and (pixels.itemsize > 2 or pixels.dtype.kind == "f")
     if was_cast and ((pixels.ndim == 3 and high > _NEARLY_BLACK) or not (pixels % 1).any()):
         return pixels.astype(np.float32) / 255

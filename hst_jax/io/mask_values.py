@@ -1,11 +1,13 @@
 """What a mask file holds, before any of it is called a class."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float32, Integer
+import scipy.ndimage
+from jaxtyping import Bool, Float32, Integer, Shaped
 
 from hst_jax.errors import UserError
 from hst_jax.io.raster import Raster, upright
@@ -18,6 +20,7 @@ Value = int | tuple[int, ...]
 MAX_INDEX = 31  # Values up to here are too dark to be meant as brightness.
 NOISE = 24  # How far compression moves a value, out of 255.
 _MAX_LISTED = 300
+_MAX_REGIONS_TRACED = 32
 
 
 def code_of(value: Any) -> int:
@@ -55,12 +58,16 @@ class MaskPixels:
     counts: Integer[np.ndarray, " distinct"]
     indices: dict[int, int]  # the palette index of each code, in a palette file
     lossy: bool
+    zero: int = 0  # the code that is stored as 0: white, if a palette or the header says so
 
     @classmethod
     def of(cls, raster: Raster, name: object) -> "MaskPixels":
         indices: dict[int, int] = {}
+        zero = 0
         if raster.palette is None:
             codes = _plain_codes(raster, name)
+            if raster.inverted and raster.pixels.dtype.kind == "u":
+                zero = int(np.iinfo(raster.pixels.dtype).max)
         else:
             used = _count(raster.pixels)[0].tolist()
             table = np.zeros(len(raster.palette), np.int32)
@@ -69,12 +76,14 @@ class MaskPixels:
             # Where two indices share a colour, only the indices tell the classes apart.
             codes = table[raster.pixels] if len(indices) == len(used) else raster.pixels
             indices = indices if len(indices) == len(used) else {}
-        if raster.alpha is not None and raster.alpha.min() < max(raster.alpha.max(), 1):
-            codes = _without_transparent(codes, raster.alpha)
+            zero = code_of(raster.palette[0]) if indices else 0
+        alpha = raster.alpha if raster.extra is None else _as_alpha(raster.extra, codes, name)
+        if alpha is not None and alpha.min() < max(alpha.max(), 1):
+            codes, zero = _without_transparent(codes, alpha), 0
         codes = np.ascontiguousarray(upright(codes, raster.orientation))
         values, counts = _count(codes)
         indices = indices if set(indices) == set(values.tolist()) else {}
-        return cls(codes, values, counts, indices, raster.lossy)
+        return cls(codes, values, counts, indices, raster.lossy, zero)
 
     def relabel(self, labels: Integer[np.ndarray, " distinct"]) -> Codes:
         """Replace each of `values` by its label."""
@@ -88,11 +97,34 @@ class MaskPixels:
 
     def solid(self) -> list[int]:
         """The codes that fill regions, unlike blur and ringing, which only line their edges."""
-        if self.lossy:
+        if self.lossy and channels(self.values).max() > NOISE:
             return self._plateaus()
         inner, counts = _count(self.codes[1:-1, 1:-1][_is_interior(self.codes)])
         totals = self.counts[np.searchsorted(self.values, inner)]
         return inner[counts >= np.maximum(totals / 5, 2)].tolist()
+
+    def border(self) -> Integer[np.ndarray, " distinct"]:
+        """How much of the border each value has. Each of the four sides weighs the same."""
+        height, width = self.codes.shape
+        across, down = (
+            np.bincount(np.searchsorted(self.values, sides.ravel()), minlength=len(self.values))
+            for sides in (self.codes[[0, -1]], self.codes[:, [0, -1]])
+        )
+        return across * height + down * width
+
+    def regions(self, background: int) -> tuple[float, bool]:
+        """The share of the other values that form one region each, and whether any two touch."""
+        others = self.values[self.values != background][:_MAX_REGIONS_TRACED]
+        numbers = np.where(
+            np.isin(self.values, others), np.searchsorted(others, self.values) + 1, 0
+        )
+        labels = self.relabel(numbers)
+        pieces = [
+            cv2.connectedComponents((labels[box] == number).view(np.uint8))[0] - 1
+            for number, box in enumerate(scipy.ndimage.find_objects(labels), 1)
+        ]
+        highest_near = cv2.dilate(labels, np.ones((3, 3), np.uint8))
+        return pieces.count(1) / len(pieces), bool(((labels > 0) & (highest_near > labels)).any())
 
     def _plateaus(self) -> list[int]:
         step = max(1, round(self.codes.size**0.5 / 400))
@@ -122,6 +154,10 @@ class MaskSummary:
     indices: list[int]  # one for each value, in a palette file
     lossy: bool
     midtones: float  # the share of pixels that are like neither black, white nor a solid value
+    border: list[int]  # for each value, how much of the border it has
+    zero: int
+    single_regions: float  # the share of the objects' values that form one region each
+    regions_touch: bool
 
     @classmethod
     def of(cls, mask: MaskPixels) -> "MaskSummary":
@@ -133,7 +169,22 @@ class MaskSummary:
         for code in (0, 255, *solid[:8]):
             is_clear |= np.abs(colours - channels(code)).max(axis=1) <= 2 * NOISE
         midtones = float(mask.counts[~is_clear].sum() / mask.counts.sum())
-        return cls(values, mask.counts[kept].tolist(), solid, indices, mask.lossy, midtones)
+        border = mask.border()
+        is_crisp = not mask.lossy and 2 < len(values) <= 3 * len(solid)
+        regions = mask.regions(int(mask.values[border.argmax()])) if is_crisp else (0.0, False)
+        counts, sides = mask.counts[kept].tolist(), border[kept].tolist()
+        return cls(values, counts, solid, indices, mask.lossy, midtones, sides, mask.zero, *regions)
+
+    def without(self, ignored: set[int]) -> "MaskSummary":
+        """As if these values or palette indices were not there."""
+        spellings = zip(self.values, self.indices or self.values, strict=True)
+        kept = [ignored.isdisjoint(spelling) for spelling in spellings]
+        lists: dict[str, Any] = {
+            key: list(itertools.compress(getattr(self, key), kept))
+            for key in ("values", "counts", "indices", "border")
+        }
+        solid = sorted(set(self.solid) & set(lists["values"]))
+        return dataclasses.replace(self, solid=solid, **lists)
 
 
 def _plain_codes(raster: Raster, name: object) -> Codes:
@@ -162,7 +213,19 @@ def _plain_codes(raster: Raster, name: object) -> Codes:
     return codes
 
 
-def _without_transparent(codes: Codes, alpha: Integer[np.ndarray, "height width"]) -> Codes:
+def _as_alpha(
+    extra: Shaped[np.ndarray, "height width"], codes: Codes, name: object
+) -> Shaped[np.ndarray, "height width"]:
+    """A further channel may repeat the labels, or be their complement, but must not add others."""
+    agree = (codes != 0) == (extra != 0)
+    if any(part.min() == part.max() for part in (agree, codes, extra)):
+        return extra
+    raise UserError(
+        f"{name} has labels in several channels. Save one channel, with a number for each class."
+    )
+
+
+def _without_transparent(codes: Codes, alpha: Shaped[np.ndarray, "height width"]) -> Codes:
     """Transparent pixels are background. Black paint on a transparent layer is foreground."""
     if not alpha.any():  # an empty layer, or an alpha channel that was never filled in
         return codes if codes.min() < codes.max() else np.zeros_like(codes)

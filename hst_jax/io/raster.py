@@ -1,15 +1,17 @@
 """A decoded file, before it is taken as a picture or as labels."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Shaped, UInt8
+from jaxtyping import Float32, Shaped, UInt8
 
 from hst_jax.errors import UserError
 
 MAX_PIXELS = 150_000_000
+OPAQUE = (1, 255, 65535)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,11 +19,14 @@ class Raster:
     pixels: Shaped[np.ndarray, "height width *rgb"]  # as stored; indices if there is a palette
     palette: UInt8[np.ndarray, "entries 3"] | None = None
     alpha: Shaped[np.ndarray, "height width"] | None = None
+    extra: Shaped[np.ndarray, "height width"] | None = None  # a second or fourth channel of data
     orientation: int = 1  # the EXIF tag
     lossy: bool = False
     inverted: bool = False  # the lowest value is white
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, to physical units
-    window: tuple[float, ...] = ()  # the range that the file asks to be shown
+    # How the file asks its rescaled values to be shown: a window, to [0, 1], or a table of levels.
+    voi_window: Callable[[np.ndarray], Float32[np.ndarray, "height width"]] | None = None
+    voi_lut: Callable[[np.ndarray], Shaped[np.ndarray, "height width"]] | None = None
     spacing: tuple[float, float] | None = None
     patient: str | None = None  # hashed
 
@@ -37,13 +42,19 @@ def upright(pixels: Shaped[np.ndarray, "..."], orientation: int) -> Shaped[np.nd
     return pixels
 
 
-def split_alpha(pixels: Shaped[np.ndarray, "height width *channels"]) -> dict[str, Any]:
-    """The `pixels` and `alpha` of a grey or RGB array that may end in an alpha channel."""
+def split_channels(
+    pixels: Shaped[np.ndarray, "height width *channels"], has_alpha: bool = True
+) -> dict[str, Any]:
+    """A raster's `pixels`, grey or RGB, with a second or fourth channel as `alpha` or `extra`."""
     if pixels.ndim == 2:
         return {"pixels": pixels}
-    channels = pixels.shape[2]
-    colour = pixels[..., 0] if channels < 3 else pixels[..., :3]
-    return {"pixels": colour, "alpha": pixels[..., -1] if channels in (2, 4) else None}
+    count, last = pixels.shape[2], pixels[..., -1]
+    fields = {"pixels": pixels[..., 0] if count < 3 else pixels[..., :3]}
+    if count in (2, 4):
+        # Some writers pad pixels with a constant. An empty second channel is still a channel.
+        is_padding = last.min() == last.max() and (count == 4 or last.max() in OPAQUE)
+        fields["alpha" if has_alpha or is_padding else "extra"] = last
+    return fields
 
 
 def check_extent(path: Path | str, height: int, width: int, frames: int = 1) -> None:
