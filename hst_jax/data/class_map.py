@@ -106,7 +106,7 @@ class ClassMap:
         is_close = distances.min(axis=1) <= NOISE
         # Indices are never blurred on purpose; between shades and colours, only edges may be.
         suspects = labels < 0
-        if targets.max() > MAX_INDEX:
+        if mask.lossy or targets.max() > MAX_INDEX:
             is_noisy = mask.lossy or len(codes) > 2 * self.count
             suspects &= ~(is_close & is_noisy) & np.isin(mask.values, mask.solid())
         if suspects.any():

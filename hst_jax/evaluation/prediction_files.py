@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Shaped, UInt8
 
+from hst_jax.config.data import DataSettings
+from hst_jax.data.audit.background import fits_background
+from hst_jax.data.audit.class_inference import choose_classes
 from hst_jax.data.class_map import ClassMap
-from hst_jax.data.masks import infer_classes, read_mask
+from hst_jax.data.masks import read_mask, summarise_masks
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
 from hst_jax.io.decoding import decode
@@ -23,7 +26,7 @@ _LEVELS_LISTED = 8  # enough to tell masks from maps
 
 def are_in_truths_values(predictions: Sequence[Path], classes: ClassMap) -> bool:
     """Whether predictions are read by the truth's mapping: always with several classes, and with
-    one if its background is not black and every file fits it."""
+    one if its background is not black and every file fits it, on that same background."""
 
     def fits(path: Path) -> bool:
         try:
@@ -35,7 +38,12 @@ def are_in_truths_values(predictions: Sequence[Path], classes: ClassMap) -> bool
     if classes.count > 2:
         return True
     is_on_black = classes.rule != "values" or code_of((classes.colours or classes.values)[0]) == 0
-    return not is_on_black and all(in_parallel(fits, predictions))
+    if is_on_black or not all(in_parallel(fits, predictions)):
+        return False
+    # White on black has the same two values as black on white.
+    summaries = summarise_masks(predictions)
+    has_black = any(0 in mask.values for mask in summaries.values())
+    return not has_black or fits_background(summaries, classes)
 
 
 def are_masks(predictions: Sequence[Path], truths: Sequence[Path], classes: ClassMap) -> bool:
@@ -102,7 +110,7 @@ def _grey(path: Path) -> Shaped[np.ndarray, "H W"] | None:
 
 def _coloured_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
     try:
-        is_binary = infer_classes([path]).rule == "binary"
+        is_binary = choose_classes(summarise_masks([path]), DataSettings()).rule == "binary"
     except UserError:
         is_binary = False
     if not is_binary:

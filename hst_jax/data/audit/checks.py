@@ -2,22 +2,24 @@
 
 import collections
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data.audit import duplicates
-from hst_jax.data.audit.class_inference import choose_classes, is_binary
+from hst_jax.data.audit.class_checks import settle_classes
+from hst_jax.data.audit.questions import once_each
 from hst_jax.data.audit.survey import PairSummary, origin, survey
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.groups import link_patients
 from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.masks import read_mask
+from hst_jax.data.nnunet import with_labels
 from hst_jax.data.store import key_of, local_cache, recall, remember
 from hst_jax.errors import UserError
-from hst_jax.io.mask_values import NOISE, MaskPixels
+from hst_jax.io.mask_values import MaskPixels
 from hst_jax.io.names import some
 from hst_jax.parallel import in_parallel
 
@@ -33,6 +35,12 @@ class Audit:
     duplicates: list[list[str]] = dataclasses.field(default_factory=list)
     near_pairs: list[list[str]] = dataclasses.field(default_factory=list)
     threshold: float = 1.0
+    file_problems: dict[str, str] = dataclasses.field(default_factory=dict)  # by path, in full
+
+    def report(self, problems: Mapping[str, str]) -> None:
+        """Take note of what is wrong with these files, and say each kind of problem once."""
+        self.file_problems |= problems
+        self.listing.problems += once_each(problems)
 
     @property
     def near_duplicates(self) -> list[list[str]]:
@@ -50,11 +58,17 @@ class Audit:
         return [[ids[place] for place in members] for members in joined if len(members) > 1]
 
 
-def audit(listing: Listing, settings: DataSettings, classes: ClassMap | None = None) -> Audit:
-    """Examine every pair. What is wrong goes to `listing.problems`, so that all is told at once."""
+def audit(
+    listing: Listing, settings: DataSettings, classes: ClassMap | None = None, *, ask: bool = True
+) -> Audit:
+    """Examine every pair. What is wrong goes to `listing.problems`, so that all is told at once.
+
+    `classes` is a trained model's mapping. A run's own data passes `ask=False`: what its masks mean
+    was settled when it began.
+    """
     facts, problems = survey(listing.entries, settings)
-    listing.problems += problems
     found = Audit(listing, len(listing.entries), facts, classes)
+    found.report(problems)
     listing.entries = [entry for entry in listing.entries if entry.id in facts]
     if not facts:
         return found
@@ -63,37 +77,23 @@ def audit(listing: Listing, settings: DataSettings, classes: ClassMap | None = N
         link_patients(listing, {name: fact.patient for name, fact in facts.items()})
     try:
         summaries = {str(entry.mask): facts[entry.id].mask for entry in listing.entries}
-        found.classes = classes or choose_classes(summaries, _with_known_classes(settings, found))
+        if ask or not classes:
+            known = with_labels(settings, listing.labels, has_model=bool(classes))
+            if listing.is_binary and not settings.classes and (not classes or classes.count == 2):
+                known = dataclasses.replace(settings, classes=("binary",))
+            found.classes = settle_classes(summaries, known, classes, ask=ask)
     except UserError as error:
         listing.problems.append(str(error))
     else:
+        assert found.classes
         _count_pixels(found, found.classes, is_training=classes is None)
-        is_assumed = classes and classes.rule == "binary" and not classes.ignore
-        if is_assumed and not (settings.classes or listing.is_binary or is_binary(summaries)):
-            listing.problems.append(
-                f"The model has one foreground class, but the masks under {settings.root} seem to "
-                "hold several. Save them with one value for the foreground."
-            )
     _find_duplicates(found, settings)
     if settings.window and (count := sum(fact.is_8_bit for fact in facts.values())):
         listing.remarks.append(f"data.window does not apply to the {count} 8-bit images.")
+    for channels, way in ((2, "as red and green"), (4, "with the fourth in grey over the others")):
+        if count := sum(fact.channels == channels for fact in facts.values()):
+            listing.remarks.append(f"{count} images have {channels} channels, read {way}.")
     return found
-
-
-def _with_known_classes(settings: DataSettings, found: Audit) -> DataSettings:
-    labels = dict(sorted(found.listing.labels.items(), key=lambda item: item[1]))
-    changes: dict[str, Any] = {}
-    if settings.classes:
-        return settings
-    if found.listing.is_binary:
-        changes["classes"] = ("binary",)
-    elif len(set(labels.values())) == len(labels) > 1:
-        if "ignore" in labels:
-            changes["ignore"] = (labels.pop("ignore"),)
-        is_plain = list(labels.values()) == [0, 1] and not changes
-        changes["classes"] = ("binary",) if is_plain else tuple(labels.values())
-        changes["class_names"] = settings.class_names or tuple(labels)
-    return dataclasses.replace(settings, **changes)
 
 
 def _align_masks(found: Audit) -> None:
@@ -119,13 +119,15 @@ def _align_masks(found: Audit) -> None:
             f"{len(found.mask_turns)} of those masks were turned with them, and the others are "
             f"taken as drawn upright ({some(sorted(turned), 4)})."
         )
+    misfits = {}
     for entry in found.listing.entries:
         fact = found.facts[entry.id]
         if fact.mask_shape != fact.shape and not telling.get(entry.id):
-            found.listing.problems.append(
+            misfits[str(entry.mask)] = (
                 f"{entry.mask} is {fact.mask_shape[1]}x{fact.mask_shape[0]}, but its image is "
                 f"{fact.shape[1]}x{fact.shape[0]}. Export the mask at the image's size."
             )
+    found.report(misfits)
 
 
 def _count_pixels(found: Audit, classes: ClassMap, is_training: bool) -> None:
@@ -151,24 +153,15 @@ def _count_pixels(found: Audit, classes: ClassMap, is_training: bool) -> None:
     results = in_parallel(count, listing.entries)
     if len(listing.entries) > 2000:
         results = track(results, "Counting classes", len(listing.entries))
+    problems = {}
     for result, entry in zip(results, listing.entries, strict=True):
         if isinstance(result, str):
-            listing.problems.append(result)
+            problems[str(entry.mask)] = result
         else:
             found.pixels[entry.id] = result
-    faint = [
-        entry.mask
-        for entry in listing.entries
-        if (mask := found.facts[entry.id].mask).lossy and 0 < max(mask.values) <= NOISE
-    ]
-    if found.pixels and not any(any(pixels[1:]) for pixels in found.pixels.values()):
-        if faint:
-            listing.problems.append(
-                f"The masks, such as {faint[0]}, hold class indices that JPEG has garbled. "
-                "Export them as PNG."
-            )
-        elif is_training:
-            listing.problems.append("Every mask is empty, so there is nothing to learn.")
+    found.report(problems)
+    if is_training and found.pixels and not any(any(each[1:]) for each in found.pixels.values()):
+        listing.problems.append("Every mask is empty, so there is nothing to learn.")
 
 
 def _find_duplicates(found: Audit, settings: DataSettings) -> None:

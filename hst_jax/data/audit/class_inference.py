@@ -1,14 +1,14 @@
-"""Choosing one class mapping for all the masks of a data set."""
+"""The class mapping that the values in a data set's masks suggest."""
 
 import collections
 import dataclasses
-import shlex
 from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float
 
 from hst_jax.config.data import DataSettings
+from hst_jax.data.audit.questions import classes_option, question
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.io.mask_values import (
@@ -26,21 +26,24 @@ from hst_jax.io.names import some
 
 _WHITES = {1, 255, 65535}
 _MAX_CLASSES = 64  # More than these must be listed: they are more often blur or instance numbers.
+_MAX_LISTED = 255  # what data.classes takes
 
 
 def choose_classes(masks: Mapping[str, MaskSummary], settings: DataSettings) -> ClassMap:
     """The mapping that `settings` lists, or else the only one that fits the named masks."""
     ignored = {code_of(value) for value in settings.ignore}
-    masks = {name: _without(mask, ignored) for name, mask in masks.items()}
+    masks = {name: mask.without(ignored) for name, mask in masks.items()}
     palette = _shared_palette(masks)
     if settings.mask_rule:
         classes = dataclasses.replace(ClassMap.binary(), rule=settings.mask_rule)
     elif settings.classes:
-        classes = _listed([code_of(value) for value in settings.classes], {})
+        classes = listed([code_of(value) for value in settings.classes], {})
     elif is_binary(masks):
         classes = ClassMap.binary()
     else:
-        classes = _listed(_class_codes(masks, palette), palette)
+        classes = listed(_class_codes(masks, palette), palette)
+    if classes.rule == "binary":
+        _check_jpeg_indices(masks, is_confirmed=bool(settings.classes))
     return with_names(dataclasses.replace(classes, ignore=settings.ignore), settings.class_names)
 
 
@@ -57,17 +60,28 @@ def with_names(classes: ClassMap, names: tuple[str, ...]) -> ClassMap:
     return dataclasses.replace(classes, names=names)
 
 
-def _without(mask: MaskSummary, ignored: set[int]) -> MaskSummary:
-    spellings = zip(mask.values, mask.indices or mask.values, strict=True)
-    kept = [place for place, spelling in enumerate(spellings) if ignored.isdisjoint(spelling)]
-    values = [mask.values[place] for place in kept]
-    return dataclasses.replace(
-        mask,
-        values=values,
-        counts=[mask.counts[place] for place in kept],
-        solid=sorted(set(mask.solid) & set(values)),
-        indices=[mask.indices[place] for place in kept] if mask.indices else [],
-    )
+def _check_jpeg_indices(masks: Mapping[str, MaskSummary], is_confirmed: bool) -> None:
+    """Class numbers in a JPEG are as faint as its noise, so a cut would leave such masks empty."""
+    peaks = {name: channels(mask.values).max(initial=0) for name, mask in masks.items()}
+    marked = [name for name in masks if peaks[name] > 0]
+    faint = [name for name in marked if masks[name].lossy and peaks[name] <= NOISE]
+    drawn = [name for name in faint if 0 in masks[name].solid and any(masks[name].solid)]
+    if faint == marked and (drawn or len(faint) > 1):
+        numbers = sorted({0, 1}.union(*(masks[name].solid for name in faint)))
+        raise question(
+            f"The masks, such as {faint[0]}, hold class numbers that JPEG has blurred. Export "
+            "them as PNG if you can. Or read them as they are, with rough edges.",
+            {
+                "If all but 0 is one class": classes_option("nonzero"),
+                "If these are the classes": classes_option(numbers) if len(numbers) > 2 else "",
+            },
+        )
+    if drawn and not is_confirmed:
+        raise question(
+            f"{len(drawn)} of {len(masks)} masks are JPEGs that seem to hold class numbers, unlike "
+            f"the rest: {some(drawn, 3)}. Export them as the others are.",
+            {"If they are empty": classes_option("binary")},
+        )
 
 
 def _shared_palette(masks: Mapping[str, MaskSummary]) -> dict[int, int]:
@@ -80,7 +94,8 @@ def _shared_palette(masks: Mapping[str, MaskSummary]) -> dict[int, int]:
     return palette if agree and palette.get(0, 0) == 0 else {}
 
 
-def _listed(codes: list[int], palette: dict[int, int]) -> ClassMap:
+def listed(codes: list[int], palette: dict[int, int]) -> ClassMap:
+    """The mapping with these classes, background first."""
     is_palette = all(code in palette for code in codes)
     values = [palette[code] for code in codes] if is_palette else codes
     names = [f"class_{v - COLOUR:06x}" if v >= COLOUR else f"class_{v}" for v in values[1:]]
@@ -91,8 +106,29 @@ def _listed(codes: list[int], palette: dict[int, int]) -> ClassMap:
     )
 
 
+def background_first(codes: list[int], first: int) -> list[int]:
+    """Grey levels count from the background's, so on white they run downwards."""
+    others = [code for code in codes if code != first]
+    return (
+        [first, *sorted(others, reverse=True)]
+        if MAX_INDEX < first == max(codes) < COLOUR
+        else [first, *others]
+    )
+
+
+def pooled_border(masks: Mapping[str, MaskSummary]) -> collections.Counter[int]:
+    """How much of all the masks' borders each value has."""
+    border: collections.Counter[int] = collections.Counter()
+    for mask in masks.values():
+        border.update(dict(zip(mask.values, mask.border, strict=True)))
+    return border
+
+
 def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
     """Whether every file is one foreground on black, and it is the same one in all."""
+    levels = luma(list({code for mask in masks.values() for code in mask.values}))
+    if len(levels) > 1 and levels.min() > levels.max() / 2:  # nothing here is black
+        return False
     # One or two thin shades may be an outline drawn as a class, unless other files are blurred.
     has_blur = any(
         len(mask.values) > 4 and not _looks_indexed(mask) and _is_one_soft_class(mask)
@@ -179,38 +215,66 @@ def _class_codes(masks: Mapping[str, MaskSummary], palette: dict[int, int]) -> l
     solid = {code for mask in masks.values() for code in mask.solid}
     example = max(masks, key=lambda name: len(masks[name].values))
 
-    if _has_void_label(numbers) or numbers[0] < 0:
+    is_lossless = not any(mask.lossy for mask in masks.values())
+    # Blur fills no region, and takes up the whole range where it takes every value.
+    unbroken = [number for number in numbers if number != 255]
+    is_numbered = unbroken == list(range(len(unbroken))) and len(unbroken) < 255 - NOISE
+    is_crisp = is_lossless and (is_numbered or len(codes) <= 2 * len(solid))
+
+    if _has_void_label(numbers) or numbers[0] < 0 or (is_numbered and 255 in numbers[2:]):
         void = min(numbers) if numbers[0] < 0 else 255
-        raise UserError(
-            f"The masks hold {some(numbers, 12)} (see {example}), and {void} could be a class or "
-            f"mark pixels to leave out. Set --config.data.ignore={void} or "
-            f"--config.data.classes={','.join(map(str, numbers))}."
+        raise question(
+            f"The masks hold {some(numbers, 12)} (see {example}), and {void} could be a class.",
+            {
+                "If it marks pixels to leave out": f"--config.data.ignore={void}",
+                **_lists(masks, codes, palette if is_palette else {}),
+            },
         )
     are_indices = numbers[-1] <= MAX_INDEX
     are_few_colours = max(codes) >= COLOUR and len(codes) <= 8
-    is_exact = not any(mask.lossy for mask in masks.values()) and len(codes) <= _MAX_CLASSES
+    is_exact = is_lossless and len(codes) <= _MAX_CLASSES
     if not is_exact or not (are_indices or are_few_colours or solid >= set(codes) - {0}):
-        raise _ambiguous(codes, solid, pixels, example)
+        likely = codes if is_crisp or len(codes) <= 8 else _distinct(solid | {0}, pixels)
+        raise _ambiguous(codes, _lists(masks, likely, {}), is_crisp and len(codes) > 8, example)
     if 0 not in pixels and not is_palette and max(codes) >= COLOUR:
         codes.sort(key=lambda code: code != pixels.most_common(1)[0][0])
     return codes
 
 
-def _ambiguous(
-    codes: list[int], solid: set[int], pixels: collections.Counter[int], example: str
-) -> UserError:
-    likely = codes
-    if len(codes) > 8:
-        likely = []
-        for code in sorted(solid | {0}, key=lambda code: -pixels[code]):
-            if all(np.abs(channels(code) - channels(kept)).max() > NOISE for kept in likely):
-                likely.append(code)
-    listed = shlex.quote(",".join(format_value(code) for code in sorted(likely)[:12]))
-    return UserError(
+def _distinct(codes: set[int], pixels: collections.Counter[int]) -> list[int]:
+    """The commonest of each group of values that differ only by noise."""
+    kept: list[int] = []
+    for code in sorted(codes, key=lambda code: -pixels[code]):
+        if len(kept) > _MAX_LISTED:
+            break
+        if np.abs(channels(code) - channels(kept)).max(axis=1).min(initial=255) > NOISE:
+            kept.append(code)
+    return sorted(kept)
+
+
+def _lists(
+    masks: Mapping[str, MaskSummary], codes: list[int], palette: dict[int, int]
+) -> dict[str, str]:
+    """Answers that list these classes: on what lies along the borders, and on the first."""
+    if not 1 < len(codes) <= _MAX_LISTED:
+        return {}
+    outer = pooled_border(masks).most_common(1)[0][0]
+    outer = codes[int(np.abs(channels(codes) - channels(outer)).max(axis=1).argmin())]
+    orders = [background_first(codes, first) for first in (outer, codes[0])]
+    lists = [[palette.get(code, code) for code in order] for order in orders]
+    return {
+        f"If these are classes, with background {format_value(each[0])}": classes_option(each)
+        for each in lists
+    }
+
+
+def _ambiguous(codes: list[int], lists: dict[str, str], is_crisp: bool, example: str) -> UserError:
+    return question(
         f"The masks hold {len(codes)} values ({some([format_value(code) for code in codes])}; see "
-        f"{example}), which could be classes or blur. Settle it with --config.data.classes=\n"
-        f"  {listed}  if these are the classes, "
-        "background first; edges then join their neighbours\n"
-        "  binary  to cut at half range\n"
-        "  nonzero  to make everything but 0 foreground"
+        f"{example}), which could be classes or {'numbered objects' if is_crisp else 'blur'}.",
+        {
+            **lists,
+            "If it is one class with soft edges": "" if is_crisp else classes_option("binary"),
+            "If all but 0 is one class": classes_option("nonzero"),
+        },
     )

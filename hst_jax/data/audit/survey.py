@@ -1,6 +1,7 @@
 """Decoding every pair once, to learn all that the audit needs. The findings are cached."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,6 +29,7 @@ class PairSummary:
     shape: list[int]  # upright
     orientation: int
     is_8_bit: bool
+    channels: int  # without alpha
     patient: str | None
     signature: str
     mask_shape: list[int]
@@ -37,22 +39,22 @@ class PairSummary:
 
 def survey(
     entries: Sequence[Entry], settings: DataSettings
-) -> tuple[dict[str, PairSummary], list[str]]:
-    """The facts of each readable pair by its id, and a problem for each unreadable file."""
+) -> tuple[dict[str, PairSummary], dict[str, str]]:
+    """The facts of each readable pair by its id, and the problem of each unreadable file."""
     form = [field.name for kind in (PairSummary, MaskSummary) for field in dataclasses.fields(kind)]
     name = key_of(origin(settings), settings.window, form)
     store = local_cache(settings) / "surveys" / f"{name}.json"
     stored = recall(store)
     keys = {entry.id: key_of(stamp(entry.image), stamp(entry.mask)) for entry in entries}
     found = {key: stored[key] for key in keys.values() if key in stored}
-    problems: list[str] = []
+    problems: dict[str, str] = {}
     if new := [entry for entry in entries if keys[entry.id] not in found]:
         results = in_parallel(lambda entry: _examine(entry, settings.window), new)
         for result, entry in zip(track(results, "Checking files", len(new)), new, strict=True):
             if isinstance(result, PairSummary):
                 found[keys[entry.id]] = {**vars(result), "mask": vars(result.mask)}
             else:
-                problems += result
+                problems |= result
         remember(store, found)
     facts = {name: _restore(found[key]) for name, key in keys.items() if key in found}
     return facts, problems
@@ -68,14 +70,15 @@ def _restore(stored: dict[str, Any]) -> PairSummary:
     return PairSummary(**{**stored, "mask": MaskSummary(**stored["mask"])})
 
 
-def _examine(entry: Entry, window: Sequence[float]) -> PairSummary | list[str]:
+def _examine(entry: Entry, window: Sequence[float]) -> PairSummary | dict[str, str]:
     fields: dict[str, Any] = {}
-    problems = []
-    for examine in (lambda: _image_facts(entry.image, window), lambda: _mask_facts(entry.mask)):
+    problems = {}
+    image_facts = functools.partial(_image_facts, window=window)
+    for examine, path in ((image_facts, entry.image), (_mask_facts, entry.mask)):
         try:
-            fields |= examine()
+            fields |= examine(path)
         except UserError as error:
-            problems.append(str(error))
+            problems[str(path)] = str(error)
     return problems or PairSummary(content=_digest(entry.image) + _digest(entry.mask), **fields)
 
 
@@ -92,6 +95,7 @@ def _image_facts(path: Path, window: Sequence[float]) -> dict[str, Any]:
         "shape": list(picture.shape[:2]),
         "orientation": raster.orientation,
         "is_8_bit": raster.pixels.itemsize == 1,
+        "channels": (3 if raster.pixels.ndim == 3 else 1) + (raster.extra is not None),
         "patient": raster.patient,
         "signature": Signature.of(picture, digest.hexdigest()[:20]).to_text(),
     }
