@@ -4,14 +4,13 @@ import collections
 import dataclasses
 import filecmp
 import functools
-import json
 import re
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from hst_jax.config.data import DataSettings
+from hst_jax.data import nnunet
 from hst_jax.data.listing import SPLIT_WORDS, Entry, Listing
-from hst_jax.errors import UserError
 from hst_jax.io.names import image_ids, image_stem, is_image, mask_stem, plain, some, stem, walk
 
 _IMAGE_WORDS = {"image", "img", "original", "frame", "input", "cxr", "photo", "picture", "raw"}
@@ -45,7 +44,7 @@ def list_folder(root: Path, settings: DataSettings) -> Listing:
         elif path.suffix.lower() in (".txt", ".csv", ".tsv", ".lst", ".list"):
             listing.lists.append(path)
         elif path.name == "dataset.json" and (path.parent / "imagesTr").is_dir():
-            listing.labels = _nnunet_labels(path)
+            listing.labels = nnunet.read_labels(path)
     files = _without_format_twins([file for file in files if file.role != "other"], root, listing)
     # Beside a folder of masks, `x_seg.png` among the images is an image unless `x.png` is there.
     names = {(file.path.parent, plain(image_stem(file.path))) for file in files}
@@ -260,14 +259,3 @@ def _nothing_paired(root: Path, images: list[_File], masks: list[_File]) -> str:
         "Point to the folder that holds both images/ and masks/, or name yours with "
         "data.image_folder and data.mask_folder."
     )
-
-
-def _nnunet_labels(path: Path) -> dict[str, int]:
-    try:
-        labels = json.loads(path.read_bytes()).get("labels", {})
-    except (ValueError, AttributeError) as error:
-        raise UserError(f"{path} is not a valid JSON object ({error}). Mend it.") from None
-    if all(key.isdigit() for key in labels):  # version 1 maps numbers to names
-        return {name: int(number) for number, name in labels.items()}
-    is_plain = all(str(number).isdigit() for number in labels.values())  # regions are lists
-    return {name: int(number) for name, number in labels.items()} if is_plain else {}
