@@ -12,7 +12,6 @@ from etils import epath
 from jaxtyping import Float
 
 from hst_jax.config.data import DataSettings
-from hst_jax.data.audit.class_inference import with_names
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.groups import assign_groups, link_patients
 from hst_jax.data.listing import Entry, Listing
@@ -163,17 +162,11 @@ def _grouped(
 def _mapping(prediction: Path, truths: Sequence[Path], settings: DataSettings) -> ClassMap:
     """Our own label files carry their run's mapping, of which this truth may lack a class."""
     stored = classes_of(prediction)
-    if stored is None:
-        return infer_classes(truths, settings)
-    if settings.classes:
-        mapping = infer_classes(truths, settings)
-    else:
-        ignore = tuple(dict.fromkeys(stored.ignore + settings.ignore))
-        mapping = with_names(dataclasses.replace(stored, ignore=ignore), settings.class_names)
-    if mapping.count != stored.count or set(mapping.ignore) & {*mapping.values, *mapping.colours}:
+    mapping = infer_classes(truths, settings, stored)
+    if stored and set(mapping.ignore) & {*mapping.values, *mapping.colours}:
         raise UserError(
             f"{prediction} has its run's {stored.count} classes ({stored.describe()}).\n"
-            "--classes must list as many, and --ignore none of them."
+            "--ignore must list none of them."
         )
     return mapping
 
