@@ -101,8 +101,7 @@ def audit_again(settings: DataSettings, classes: ClassMap) -> Audit:
     Neither classes nor near duplicates are looked for: another release may find others.
     """
     listing = list_pairs(settings)
-    listing.is_binary = classes.rule == "binary"
-    found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes)
+    found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes, ask=False)
     _tell(found)
     return found
 

@@ -53,6 +53,7 @@ def report(found: Audit, splits: Splits | None) -> dict[str, Any]:
     return {
         "pairs": found.pairs,
         "problems": listing.problems,
+        "file_problems": found.file_problems,
         "unpaired": listing.unpaired,
         "sizes": dict(sizes.most_common()),
         "class_map": classes.to_json() if classes else None,
@@ -84,8 +85,6 @@ def summary(found: Audit) -> list[str]:
         shares = _class_shares(found)
         parts = [f"{name} {row['share']:.1%} in {row['images']}" for name, row in shares.items()]
         lines.append(f"Classes (share of pixels, in how many images): {', '.join(parts)}.")
-        if found.classes.rule == "binary" and next(iter(shares.values()))["share"] < 0.3:
-            lines.append("Most pixels are foreground. If it is black, set data.classes=255,0.")
     for kind, names in (("empty masks", _empty(found)), ("images without masks", listing.unpaired)):
         if names:
             lines.append(f"{len(names)} {kind}: {some(names)}.")
