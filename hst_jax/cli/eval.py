@@ -11,8 +11,17 @@ from hst_jax.metrics.surface import HD95_RULES
 
 _RUN_OPTIONS = ("data", "data_root", "image_folder", "mask_folder", "split", "flips", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")
-_FOLDER_OPTIONS = ("images", "only_predicted", "resize", *_MASK_KEYS)
-_SHARED_OPTIONS = ("out", "group_pattern", "protocol", "hd95_rule", "tolerance", "size", "spacing")
+_FOLDER_OPTIONS = ("images", "only_predicted", "resize", "class_names", "ignore")
+_SHARED_OPTIONS: tuple[str, ...] = (
+    "out",
+    "group_pattern",
+    "protocol",
+    "hd95_rule",
+    "tolerance",
+    "size",
+    "spacing",
+)
+_SHARED_OPTIONS += ("classes",)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +77,9 @@ def run(args: argparse.Namespace) -> None:
     if misplaced := [f"--{name.replace('_', '-')}" for name in foreign if name in given]:
         raise UserError(f"{', '.join(misplaced)} cannot be used with {mode}.")
     options = {name: given[name] for name in (*own, *_SHARED_OPTIONS) if name in given}
+    typed = {key: options[key] for key in _MASK_KEYS if key in options}
+    settings = data_settings([f"--config.data.{key}={text}" for key, text in typed.items()])
+    options |= {key: getattr(settings, key) for key in typed}
 
     hosts.start(args)
     if args.workdir:
@@ -77,7 +89,4 @@ def run(args: argparse.Namespace) -> None:
     else:
         from hst_jax.evaluation.predictions import evaluate_predictions
 
-        typed = {key: options[key] for key in _MASK_KEYS if key in options}
-        settings = data_settings([f"--config.data.{key}={text}" for key, text in typed.items()])
-        options |= {key: getattr(settings, key) for key in typed}
         evaluate_predictions(args.predictions, args.truth, **options)

@@ -35,6 +35,7 @@ def evaluate(
     group_pattern: str = "",
     image_folder: str = "",
     mask_folder: str = "",
+    classes: tuple[Any, ...] = (),
     flips: bool = False,
     batch_size: int | None = None,
     out: PathLike | None = None,
@@ -49,6 +50,7 @@ def evaluate(
         split: "test" or "validation", of the run's own data.
         group_pattern: with `data`, the regular expression that finds a group in a file's name.
         image_folder, mask_folder: with `data`, its folders' names, if they are unusual.
+        classes: with `data`, its masks' values as in `data.classes`, if they are not the run's.
         flips: average over each image's four mirror images.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
@@ -64,8 +66,8 @@ def evaluate(
         raise UserError(
             "--data scores other images; --data-root and --split are for the run's own."
         )
-    if (group_pattern or image_folder or mask_folder) and not data:
-        raise UserError("--group-pattern, --image-folder and --mask-folder need --data.")
+    if (group_pattern or image_folder or mask_folder or classes) and not data:
+        raise UserError("--classes, --group-pattern, --image-folder and --mask-folder need --data.")
     paths = as_list(workdir)
     if len(paths) > 1 and not out:
         raise UserError("An ensemble's evaluation belongs to no one run: give --out=DIR.")
@@ -80,6 +82,7 @@ def evaluate(
             window=settings.window,
             cache_dir=settings.cache_dir,
             group_pattern=group_pattern,
+            classes=classes,
             image_folder=image_folder or settings.image_folder,
             mask_folder=mask_folder or settings.mask_folder,
         )
