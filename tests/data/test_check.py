@@ -46,8 +46,8 @@ def test_the_suggested_classes_can_be_pasted(tmp_path, capsys):
     for number in range(12):
         save(root / f"masks/{number}.png", cv2.GaussianBlur(mask, (0, 0), 1))
     assert check(root, tmp_path / "out")[0] == 1
-    suggestion = shlex.split(capsys.readouterr().err.splitlines()[1])[0]
-    status, report = check(root, tmp_path / "out", f"--config.data.classes={suggestion}")
+    suggestion = shlex.split(capsys.readouterr().err.splitlines()[1])[-1]
+    status, report = check(root, tmp_path / "out", suggestion)
     assert (status, list(report["classes"])) == (0, ["background", "class_00ff00", "class_ff0000"])
 
 

@@ -62,7 +62,7 @@ def test_a_set_of_one_kind_travels_in_its_fewest_bytes(settings, tmp_path, grey,
 def test_changed_files_and_settings_are_never_served_stale(settings, tmp_path):
     prepare(load_dataset(settings), settings)
     for seed in range(12):
-        save(tmp_path / f"data/masks/{seed}.png", 255 - pair(seed)[1])
+        save(tmp_path / f"data/masks/{seed}.png", np.roll(pair(seed)[1], 9, axis=0))
     for size in (24, 56):
         changed = DataSettings(**{**vars(settings), "size": size})
         dataset = load_dataset(changed)
