@@ -27,6 +27,7 @@ _NEARLY_ALL = 0.9
 _AT_THE_SIDES = 1.5
 # Where objects fill the border of more than this share of the masks, as in tiles, it says nothing.
 _SELDOM = 0.1
+_FEW = 4  # So few masks may be mostly object by chance.
 
 Shares = Float[np.ndarray, "*masks classes"]
 
@@ -43,7 +44,8 @@ def settle_background(
         return classes
     areas, borders = _shares(masks, classes)
     area, border = areas.mean(axis=0), borders.mean(axis=0)
-    background = int(border.argmax()) if _is_enclosed(area, border, 0) else 0
+    is_telling = len(masks) > _FEW or border.max() >= _NEARLY_ALL
+    background = int(border.argmax()) if is_telling and _is_enclosed(area, border, 0) else 0
     codes = _with_first(masks, classes, background)
     as_it_is = classes_option(_codes(classes) if classes.rule == "values" else classes.rule)
 

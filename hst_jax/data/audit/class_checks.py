@@ -63,14 +63,17 @@ def _by_values(
         names = settings.class_names or model.names
         return with_names(dataclasses.replace(classes, ignore=ignore), names)
     if model.rule == "binary" and not ignore:
-        if not is_binary(masks):
+        values = {code for mask in masks.values() for code in mask.values}
+        if len(values) > 2 and not is_binary(masks):
             example = max(masks, key=lambda name: len(masks[name].values))
             raise question(
                 f"The model has one foreground class, but the masks, such as {example}, seem to "
                 "hold several. Save them with one value for the foreground.",
-                {"If all but 0 is that class": classes_option("nonzero")},
+                {"If all but 0 is that class": classes_option("nonzero") if 0 in values else ""},
             )
-        choose_classes(masks, DataSettings())  # for its checks of binary masks
+        return with_names(
+            choose_classes(masks, DataSettings()), settings.class_names or model.names
+        )
     return with_names(dataclasses.replace(model, ignore=ignore), settings.class_names)
 
 

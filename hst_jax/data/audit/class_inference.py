@@ -127,7 +127,8 @@ def pooled_border(masks: Mapping[str, MaskSummary]) -> collections.Counter[int]:
 def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
     """Whether every file is one foreground on black, and it is the same one in all."""
     levels = luma(list({code for mask in masks.values() for code in mask.values}))
-    if len(levels) > 1 and levels.min() > levels.max() / 2:  # nothing here is black
+    is_crisp = 1 < len(levels) <= 8 and not any(mask.lossy for mask in masks.values())
+    if is_crisp and levels.min() > levels.max() / 2:  # nothing here is black
         return False
     # One or two thin shades may be an outline drawn as a class, unless other files are blurred.
     has_blur = any(
@@ -275,6 +276,6 @@ def _ambiguous(codes: list[int], lists: dict[str, str], is_crisp: bool, example:
         {
             **lists,
             "If it is one class with soft edges": "" if is_crisp else classes_option("binary"),
-            "If all but 0 is one class": classes_option("nonzero"),
+            "If all but 0 is one class": classes_option("nonzero") if 0 in codes else "",
         },
     )

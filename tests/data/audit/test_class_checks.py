@@ -226,6 +226,11 @@ def test_other_data_is_doubted_but_a_runs_own_is_not(tmp_path):
         assert (found.classes, found.listing.problems) == (ClassMap.binary(), [])
 
 
+def test_a_binary_model_scores_masks_of_any_two_values(tmp_path):
+    paths = write(tmp_path, [2 - discs(1)])
+    assert_read_as(paths, infer_classes(paths, model_classes=ClassMap.binary()), [discs(1)])
+
+
 @pytest.mark.parametrize(
     "labels",
     [
