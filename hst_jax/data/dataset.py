@@ -20,6 +20,7 @@ from hst_jax.data.splits import Splits, make_splits
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError
 from hst_jax.io.images import Picture, read_image, read_spacing
+from hst_jax.io.names import some
 from hst_jax.io.raster import upright
 
 _MAX_PROBLEMS_SHOWN = 100
@@ -95,16 +96,29 @@ def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
     return assemble(found, {"test": [entry.id for entry in listing.entries]}, settings)
 
 
-def audit_again(settings: DataSettings, classes: ClassMap) -> Audit:
-    """Check a run's own data, for `assemble` to put in the split that the run stored.
+def load_stored(
+    settings: DataSettings, classes: ClassMap | None, splits: Splits, fingerprint: str
+) -> Dataset:
+    """A run's own data in the split that it stored, refused if it is no longer the same.
 
-    Neither classes nor near duplicates are looked for: another release may find others.
+    No split is drawn and no copy is looked for: another release may find others.
+    Without `classes`, they are inferred as for a new run.
     """
     listing = list_pairs(settings)
-    listing.is_binary = classes.rule == "binary"
+    if classes:
+        listing.is_binary = classes.rule == "binary"
     found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes)
     _tell(found)
-    return found
+    before = {name for names in splits.values() for name in names}
+    if gone := before - found.facts.keys():
+        change = f"these images are gone: {some(sorted(gone))}"
+    elif new := found.facts.keys() - before:
+        change = f"these images are new: {some(sorted(new))}"
+    elif (dataset := assemble(found, splits, settings)).fingerprint != fingerprint:
+        change = "the names are the same, but an image or a mask is not"
+    else:
+        return dataset
+    raise UserError(f"The data has changed since the run began: {change}.")
 
 
 def seen_before(dataset: Dataset, stored_signatures: Mapping[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from etils import epath
 from hst_jax import hosts
 from hst_jax.config.data import DataSettings
 from hst_jax.data.class_map import ClassMap
-from hst_jax.data.dataset import Dataset, Sample, assemble, audit_again, load_labelled, seen_before
+from hst_jax.data.dataset import Dataset, Sample, load_labelled, load_stored, seen_before
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
@@ -165,19 +165,11 @@ def _own_data(
         settings = dataclasses.replace(settings, root=os.fspath(root))
     if settings.root and not epath.Path(settings.root).expanduser().exists():
         raise UserError(f"The data of {run.path} is not at {settings.root}.\n{remedy}")
-    with hosts.leader_first():
-        found = audit_again(settings, classes)
-    splits = run.splits()
-    before = {id_ for ids in splits.values() for id_ in ids}
-    if gone := before - found.facts.keys():
-        change = f"these images are gone: {some(sorted(gone))}"
-    elif new := found.facts.keys() - before:
-        change = f"these images are new: {some(sorted(new))}"
-    elif (dataset := assemble(found, splits, settings)).fingerprint != run.data()["fingerprint"]:
-        change = "the names are the same, but an image or a mask is not"
-    else:
-        return dataset
-    raise UserError(f"The data has changed since {run.path} was trained: {change}.\n{remedy}")
+    try:
+        with hosts.leader_first():
+            return load_stored(settings, classes, run.splits(), run.data()["fingerprint"])
+    except UserError as error:
+        raise UserError(f"{error}\n{remedy}") from error
 
 
 def _other_data(
