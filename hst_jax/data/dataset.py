@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -39,6 +38,7 @@ class Sample:
     window: tuple[float, ...]
     mask_turn: int  # the image's EXIF orientation, if the mask was drawn on its stored pixels
     signature: str = dataclasses.field(repr=False)
+    patient: str | None = dataclasses.field(default=None, repr=False)  # PatientID's hash
 
     def image(self) -> Picture:
         return read_image(self.image_path, self.window)
@@ -57,6 +57,7 @@ class Dataset:
     classes: ClassMap
     fingerprint: str  # of the content, its decoding and the split; not of where the files lie
     notes: list[str]  # for the log, and beside the score
+    group_kind: str = ""  # such as "video"
 
     def signatures(self, split: str) -> dict[str, str]:
         """What `seen_before` needs to know these images again."""
@@ -102,7 +103,8 @@ def load_stored(
     """A run's own data in the split that it stored, refused if it is no longer the same.
 
     No split is drawn and no copy is looked for: another release may find others.
-    Without `classes`, they are inferred as for a new run.
+    Without `classes`, they are inferred as for a new run. The notes are only those on groups that
+    cross the split, which the run may not have known of.
     """
     listing = list_pairs(settings)
     if classes:
@@ -117,26 +119,24 @@ def load_stored(
     elif (dataset := assemble(found, splits, settings)).fingerprint != fingerprint:
         change = "the names are the same, but an image or a mask is not"
     else:
-        return dataset
+        leaks = findings.leaks_of("groups", found, splits)
+        return dataclasses.replace(dataset, notes=leaks)
     raise UserError(f"The data has changed since the run began: {change}.")
 
 
-def seen_before(dataset: Dataset, stored_signatures: Mapping[str, Any]) -> list[str]:
-    """The test ids that duplicate or nearly duplicate a stored image.
-
-    The signatures are those of `Dataset.signatures`, alone or under the names of their splits.
-    """
-    texts = [
-        text
-        for item in stored_signatures.values()
-        for text in (item.values() if isinstance(item, Mapping) else [item])
-    ]
-    stored = [duplicates.Signature.from_text(text) for text in texts]
+def seen_before(dataset: Dataset, stored_signatures: Mapping[str, str]) -> list[str]:
+    """The test ids that duplicate or nearly duplicate an image of `Dataset.signatures`."""
+    stored = [duplicates.Signature.from_text(text) for text in stored_signatures.values()]
     samples = dataset.splits["test"]
     tested = [duplicates.Signature.from_text(sample.signature) for sample in samples]
     digests = {signature.digest for signature in stored}
-    seen = {place for place, signature in enumerate(tested) if signature.digest in digests}
-    threshold = duplicates.threshold_for(stored)
+    seen = {
+        place
+        for place, signature in enumerate(tested)
+        if signature.digest in digests
+        and (not signature.is_featureless or samples[place].mask().any())
+    }
+    threshold = duplicates.threshold_for(len(stored))
     seen |= {place for place, _ in duplicates.matches(tested, stored, threshold)}
     return [samples[place].id for place in sorted(seen)]
 
@@ -163,6 +163,7 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
             window=settings.window,
             mask_turn=found.mask_turns.get(entry.id, 1),
             signature=found.facts[entry.id].signature,
+            patient=found.facts[entry.id].patient,
         )
         for entry in found.listing.entries
     }
@@ -176,6 +177,7 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
         classes=classes,
         fingerprint=digest_of(_FINGERPRINT_VERSION, content, classes.to_json(), window),
         notes=found.listing.notes,
+        group_kind=found.listing.group_kind,
     )
 
 

@@ -1,17 +1,22 @@
 """Seeded splits that keep related images together, and the leak of any split."""
 
 import collections
+import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.audit.duplicates import components
+from hst_jax.data.groups import public_names
 from hst_jax.data.listing import SPLITS, Entry, Listing
 from hst_jax.errors import UserError
 from hst_jax.io.names import some
 
 MIN_IMAGES = 6
 _FEW_TESTS = 10
+_ROUNDING = 5  # images
 Unit = list[str]  # ids that must stay on one side
 Splits = dict[str, list[str]]
 
@@ -23,6 +28,20 @@ def make_splits(
 
     `copies` are the sets of duplicates and near duplicates.
     """
+    try:
+        return _draw(listing, copies, settings)
+    except _Lopsided as error:
+        remedies = [_shares_that_fit(listing, copies, settings), _remedy(listing, copies)]
+        raise UserError("\n".join([str(error), *filter(None, remedies)])) from None
+
+
+class _Lopsided(UserError):
+    """A part that is far from the share asked for."""
+
+
+def _draw(
+    listing: Listing, copies: Sequence[Sequence[str]], settings: DataSettings
+) -> tuple[Splits, list[str]]:
     entries = listing.entries
     related = [*copies, *groups_of(entries).values()]
     given = {split: [entry.id for entry in entries if entry.split == split] for split in SPLITS}
@@ -42,11 +61,15 @@ def make_splits(
             notes.append(f"Validation is carved from the training images {how}.")
     else:
         units = _units(pool, [] if settings.paper_split else related, settings.split_seed)
-        _require_enough(units, listing, settings)
+        _require_enough(units, listing, copies, settings)
         if settings.folds:
-            test = _folds(units, settings.folds)[settings.fold]
+            folds = _folds(units, settings.folds)
+            for fold in folds:  # All are checked, before the first has been trained.
+                _require_near("A fold", len(fold), len(pool) / settings.folds, units)
+            test = folds[settings.fold]
         elif settings.test_share:
             test = _take(units, settings.test_share * len(pool), leave=2)
+            _require_near("The test set", len(test), settings.test_share * len(pool), units)
         how = "by image, as in the papers (paper_split)" if settings.paper_split else how
         what = f"Fold {settings.fold} of {settings.folds}, split" if settings.folds else "Split"
         notes.append(f"{what} {how}.")
@@ -55,8 +78,9 @@ def make_splits(
     if not validation:
         units = _units(pool, related, settings.split_seed + 1)
         if len(units) < 2:
-            raise _too_few(units, 2, listing)
+            raise _too_few(units, 2, listing, copies)
         validation = _take(units, share, leave=1)
+        _require_near("The validation set", len(validation), share, units)
     if 0 < len(test) < _FEW_TESTS:
         notes.append(f"The test set has only {len(test)} image(s), so its score is very uncertain.")
     train = sorted(set(pool) - set(validation))
@@ -109,12 +133,53 @@ def _units(ids: Sequence[str], related: Iterable[Sequence[str]], seed: int) -> l
 def _take(units: list[Unit], target: float, leave: int) -> list[str]:
     """Whole units that add up to about `target` images: at least one, and never the last few."""
     taken: list[str] = []
+    left = []
     spare = len(units) - leave
     for unit in units:
         if spare and len(taken) + len(unit) / 2 <= target:
             taken += unit
             spare -= 1
-    return taken or min(units, key=len)
+        else:
+            left.append(unit)
+    if not taken or (spare and len(taken) < _tolerated(target, units)[0]):
+        return taken + min(left, key=len)
+    return taken
+
+
+def _tolerated(target: float, units: list[Unit]) -> tuple[float, float]:
+    """From half to twice the images asked for, with room for a small set's rounding."""
+    images = sum(map(len, units))
+    least_part = max(target, images / len(units))  # A part holds at least one whole unit.
+    most = min(2 * least_part, least_part + images / 5)
+    return min(target / 2, target - _ROUNDING), max(most, target + _ROUNDING)
+
+
+def _require_near(part: str, size: int, target: float, units: list[Unit]) -> None:
+    least, most = _tolerated(target, units)
+    if not least <= size <= most:
+        largest = max(units, key=len)
+        raise _Lopsided(
+            f"{part} would hold {size} of {sum(map(len, units))} images, where {target:.0f} were "
+            f"asked for, because related images stay together and {len(largest)} of them are "
+            f"related: {some(largest, 3)}."
+        )
+
+
+def _shares_that_fit(
+    listing: Listing, copies: Sequence[Sequence[str]], settings: DataSettings
+) -> str:
+    options: list[dict[str, Any]] = [{"folds": count} for count in range(2, settings.folds)[:9]]
+    options.reverse()
+    for share in (0.1, 0.2, 0.3, 0.05, 0.02, 0.01):
+        tested = {"test_share": share} if settings.test_share else {}
+        options.append({"validation_share": share, **tested})
+    for option in options:
+        keys = {"folds": 0, "fold": 0} | option if settings.folds else option
+        with contextlib.suppress(UserError):
+            _draw(listing, copies, dataclasses.replace(settings, **keys))
+            flags = " ".join(f"--config.data.{key}={value}" for key, value in keys.items())
+            return f"This split can be drawn, and keeps them together: {flags}"
+    return ""
 
 
 def _folds(units: list[Unit], count: int) -> list[list[str]]:
@@ -124,7 +189,9 @@ def _folds(units: list[Unit], count: int) -> list[list[str]]:
     return folds
 
 
-def _require_enough(units: list[Unit], listing: Listing, settings: DataSettings) -> None:
+def _require_enough(
+    units: list[Unit], listing: Listing, copies: Sequence[Sequence[str]], settings: DataSettings
+) -> None:
     images = sum(map(len, units))
     if images < MIN_IMAGES:
         raise UserError(
@@ -133,21 +200,33 @@ def _require_enough(units: list[Unit], listing: Listing, settings: DataSettings)
         )
     needed = max(3 if settings.test_share else 2, settings.folds, 4 if settings.folds == 2 else 0)
     if len(units) < needed:
-        raise _too_few(units, needed, listing)
+        raise _too_few(units, needed, listing, copies)
 
 
-def _too_few(units: list[Unit], needed: int, listing: Listing) -> UserError:
-    groups = sorted(groups_of(listing.entries))
-    if groups:
-        cause = f"by {listing.group_kind} ({some(groups, 4)}) and by duplicates"
-        remedy = (
-            "If those do not name patients or videos, set data.group_pattern, or "
-            "data.use_groups=False to split by image."
-        )
-    else:
-        cause = "by duplicates and near duplicates"
-        remedy = "If they are unrelated, set data.duplicate_threshold=1 to join exact copies only."
+def _too_few(
+    units: list[Unit], needed: int, listing: Listing, copies: Sequence[Sequence[str]]
+) -> UserError:
+    shown = public_names({entry.id: entry.group for entry in listing.entries})
+    groups = sorted(set(shown.values()) - {""})
+    cause = f"by {listing.group_kind} ({some(groups, 4)}) and " if groups else ""
     return UserError(
-        f"The {sum(map(len, units))} images to split form only {len(units)} group(s), {cause}, and "
-        f"a split without leakage needs {needed}. Add images of other patients or videos.\n{remedy}"
+        f"The {sum(map(len, units))} images to split form only {len(units)} group(s), {cause}by "
+        f"duplicates, and a split without leakage needs {needed}. Add images of other patients or "
+        f"videos.\n{_remedy(listing, copies)}"
     )
+
+
+def _remedy(listing: Listing, copies: Sequence[Sequence[str]]) -> str:
+    """For each way in which images may have been related wrongly."""
+    lines = []
+    if any(entry.group for entry in listing.entries):
+        lines.append(
+            f"If the groups (by {listing.group_kind}) are not patients or videos, set "
+            "data.group_pattern, or split by image with --config.data.use_groups=False"
+        )
+    if copies:
+        lines.append(
+            "If the duplicates that `hst-jax check` shows are unrelated, join exact ones only with "
+            "--config.data.duplicate_threshold=1"
+        )
+    return "\n".join(lines)

@@ -13,6 +13,7 @@ from hst_jax import hosts
 from hst_jax.config.data import DataSettings
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.dataset import Dataset, Sample, load_labelled, load_stored, seen_before
+from hst_jax.data.patients import known_patients
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
@@ -24,6 +25,8 @@ from hst_jax.io.names import some
 from hst_jax.runs.folder import Run
 
 SPLITS = ("test", "validation")
+# Runs of version 0.1.0 say this even where they knew no patient.
+_UNFOUNDED = "No duplicate, near duplicate or known group", "No exact duplicate or known group"
 
 
 def evaluate(
@@ -87,7 +90,8 @@ def evaluate(
     else:
         dataset = _own_data(runs, settings, segmenter.classes, data_root)
         # A run's own notes add what it knew at its start, such as a leak through fine-tuning.
-        notes = list(dict.fromkeys(note for run in runs for note in run.data()["notes"]))
+        notes = [note for run in runs for note in run.data()["notes"]] + dataset.notes
+        notes = [note for note in dict.fromkeys(notes) if not note.startswith(_UNFOUNDED)]
     if not dataset.splits[split]:
         raise UserError(f"{paths[0]} has no {split} images.\nScore others with --data=FOLDER.")
     if split == "validation":
@@ -175,7 +179,7 @@ def _own_data(
 def _other_data(
     runs: Sequence[Run], settings: DataSettings, classes: ClassMap
 ) -> tuple[Dataset, list[str]]:
-    """Other images, with a note on those that the runs have seen."""
+    """Other images, with notes on those that the runs have seen, or whose patients they have."""
     with hosts.leader_first():
         dataset = load_labelled(settings, classes)
     seen = {id_ for run in runs for id_ in seen_before(dataset, run.data()["signatures"])}
@@ -186,4 +190,16 @@ def _other_data(
             f"were in the run's training or validation data, which flatters the score: "
             f"{some(sorted(seen))}."
         )
-    return dataset, notes
+    known = set()
+    for run in runs:
+        own = DataSettings(**run.config()["data"])
+        known |= set(known_patients(dataset, run.data(), own))
+        if "patients" not in run.data() and any(s.patient for s in dataset.splits["test"]):
+            notes.append("The run stored no PatientIDs, so it may have seen these patients.")
+    if known:
+        notes.append(
+            f"Leak: {len(known)} of these {len(dataset.splits['test'])} images are of a patient or "
+            "video with the same name or PatientID as one in the run's training or validation "
+            f"data: {some(sorted(known))}."
+        )
+    return dataset, list(dict.fromkeys(notes))

@@ -1,15 +1,14 @@
 """Finding copies and neighbouring frames from pixels alone.
 
-A coarse descriptor proposes a few neighbours for each image. A pair is confirmed if its fine
-texture (vessels, folds, highlights) correlates after a small shift and zoom. Unrelated images of
-one organ share their coarse shape, but not that texture.
+Cropped, turned and moved ones are found by registration. Mirrored ones, and those with too little
+texture to register, are compared in place.
 """
 
 import base64
 import dataclasses
-import itertools
+import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -18,18 +17,17 @@ import scipy.sparse.csgraph
 from jaxtyping import Float32, Int8
 
 from hst_jax.console import track
+from hst_jax.data.audit import registration
 from hst_jax.io.images import Shades
 from hst_jax.parallel import in_parallel
 
 _COARSE, _FINE = 16, 64  # sides of the two descriptors
 _BORDER = 0.1  # left out: frames and burnt-in text are the same in unrelated images
-_SHIFT = 14  # how far, of _FINE, a match may be moved
-_ZOOMS = (0.9, 1.0, 1.11)
-_NEIGHBOURS = 6
-# Set just above the best-matching strangers in Kvasir-SEG, CVC-ClinicDB and COVID-SemiSeg.
-_LEAST_THRESHOLD, _STRANGERS, _STEEPNESS = 0.3, 0.145, 4
-_COPY = 0.75  # Only copies correlate this well, whatever the modality.
-_PLAIN_COPY = 0.97
+# Set above the best-matching strangers in Kvasir-SEG, COVID-SemiSeg, ISIC 2017 and Hippocampus.
+_THRESHOLD, _RISE = 0.3, 0.05  # up to 1,000 images, and for each tenfold beyond
+COPY = 0.5  # From here on, a pair is a true copy, which may join two patients.
+_IN_PLACE, _PLAIN_IN_PLACE = 0.75, 0.97
+_LEAST_SPOTS = 12
 
 Pair = tuple[int, int]
 
@@ -44,6 +42,9 @@ class Signature:
     def of(cls, shades: Shades, digest: str) -> "Signature":
         top, left = (int(side * _BORDER) for side in shades.shape[:2])
         middle = shades[top : shades.shape[0] - top, left : shades.shape[1] - left]
+        if min(middle.shape[:2]) < _FINE:  # Enlarged by area, pixels' edges would be the texture.
+            size = [max(side, 2 * _FINE) for side in middle.shape[1::-1]]
+            middle = cv2.resize(middle, size, interpolation=cv2.INTER_CUBIC)
         small = cv2.resize(middle, (2 * _FINE, 2 * _FINE), interpolation=cv2.INTER_AREA)
         grey = np.atleast_3d(small).mean(axis=2, dtype=np.float32)
         grey *= 1 if shades.dtype == np.uint8 else 255
@@ -64,51 +65,32 @@ class Signature:
         coarse, fine = np.split(values, [_COARSE**2])
         return cls(digest, coarse.reshape(_COARSE, _COARSE), fine.reshape(_FINE, _FINE))
 
-
-def similarity(first: Signature, second: Signature) -> float:
-    """The correlation of two textures, from about 0.15 for strangers to 1 for copies."""
-    one, other = first.fine.astype(np.float32), second.fine.astype(np.float32)
-    if min(np.count_nonzero(one), np.count_nonzero(other)) < one.size / 2:
-        # With little texture, any two blobs match once they are moved onto each other.
-        in_place = _cosine(one, other)
-        return in_place if in_place >= _PLAIN_COPY else 0.0
-    return max(_cosine(one, other), (_best_match(one, other) + _best_match(other, one)) / 2)
+    @property
+    def is_featureless(self) -> bool:
+        """Blank, or a bare outline such as a tile's rim, which unrelated images have in common."""
+        sides = ((self.fine == sign).astype(np.uint8) for sign in (-1, 1))
+        return sum(cv2.connectedComponents(side)[0] - 1 for side in sides) < _LEAST_SPOTS
 
 
-def threshold_for(signatures: Sequence[Signature]) -> float:
-    """Higher where random pairs are more alike: chest scans share more anatomy than polyps do."""
-    ordered = sorted(signatures, key=lambda signature: signature.digest)[:201]
-    random_pairs = [similarity(*pair) for pair in itertools.pairwise(ordered)]
-    excess = max(float(np.median(random_pairs or [1])) - _STRANGERS, 0)
-    return round(min(_LEAST_THRESHOLD + _STEEPNESS * excess, _COPY), 2)
+def threshold_for(count: int) -> float:
+    """Higher among more images, whose best chance match is better."""
+    return round(_THRESHOLD + _RISE * math.log10(max(count / 1000, 1)), 2)
 
 
 def matches(
     queries: Sequence[Signature], among: Sequence[Signature], threshold: float
-) -> list[Pair]:
-    """The (query, other) places of near duplicates. Pass one list twice to search within it."""
+) -> dict[Pair, float]:
+    """The similarity of near duplicates by (query, other). Pass a list twice to search in it."""
     if not queries or not among:
-        return []
+        return {}
     within = queries is among
-
-    def candidates(describe: Callable[..., np.ndarray], count: int, least: float) -> list[Pair]:
-        found = _nearest(describe(queries), describe(among), count + within, least)
-        if within:
-            return sorted({(min(pair), max(pair)) for pair in found if pair[0] != pair[1]})
-        return sorted(found)
-
-    def confirm(pairs: list[Pair]) -> list[Pair]:
-        return [(i, j) for i, j in pairs if similarity(queries[i], among[j]) >= threshold]
-
-    alike = candidates(_shapes, _NEIGHBOURS, 0.0)
-    batches = [alike[start : start + 256] for start in range(0, len(alike), 256)]
-    results = in_parallel(confirm, batches)
-    if len(batches) > 20:
-        results = track(results, "Comparing batches of similar images", len(batches))
-    confirmed = {pair for batch in results for pair in batch}
-    turned = candidates(_shapes_any_way_up, 2, 0.95)
-    confirmed |= {(i, j) for i, j in turned if _is_turned_copy(queries[i], among[j], threshold)}
-    return sorted(confirmed)
+    found: dict[Pair, float] = {}
+    for search in (_registered, _in_place):
+        for query, other, score in search(queries, among):
+            pair = (other, query) if within and other < query else (query, other)
+            if score >= found.get(pair, threshold):
+                found[pair] = score
+    return dict(sorted(found.items()))
 
 
 def components(count: int, links: Sequence[Pair]) -> list[list[int]]:
@@ -126,21 +108,41 @@ def _detail(grey: Float32[np.ndarray, "h w"], side: int, blur: float) -> np.ndar
     return small - cv2.GaussianBlur(small, (0, 0), blur)
 
 
-def _cosine(one: np.ndarray, other: np.ndarray) -> float:
-    return float((one * other).sum() / max(np.sqrt((one**2).sum() * (other**2).sum()), 1e-6))
+def _registered(
+    queries: Sequence[Signature], among: Sequence[Signature]
+) -> Iterator[tuple[int, int, float]]:
+    others = [signature.fine for signature in among]
+    own = others if queries is among else [signature.fine for signature in queries]
+    propose = registration.proposer(own, others)
+
+    def compare(query: int) -> list[tuple[int, int, float]]:
+        return [
+            (query, other, registration.similarity(own[query], others[other], points, partners))
+            for other, points, partners in propose(query)
+        ]
+
+    results = in_parallel(compare, range(len(own)))
+    if len(own) > 2000:
+        results = track(results, "Looking for copies", len(own))
+    for result in results:
+        yield from result
 
 
-def _best_match(image: Float32[np.ndarray, "64 64"], other: Float32[np.ndarray, "64 64"]) -> float:
-    side = _FINE - 2 * _SHIFT
-    best = 0.0
-    for zoom in _ZOOMS:
-        offset = (side - 1 - zoom * (_FINE - 1)) / 2
-        centre = cv2.warpAffine(
-            other, np.array([[zoom, 0, offset], [0, zoom, offset]]), (side,) * 2
-        )
-        if np.count_nonzero(centre) >= centre.size / 4:  # OpenCV scores a flat template as 1
-            best = max(best, float(cv2.matchTemplate(image, centre, cv2.TM_CCOEFF_NORMED).max()))
-    return best
+def _in_place(
+    queries: Sequence[Signature], among: Sequence[Signature]
+) -> Iterator[tuple[int, int, float]]:
+    within = queries is among
+    shapes = _shapes_any_way_up(among)
+    own = shapes if within else _shapes_any_way_up(queries)
+    for query, nearest in enumerate(registration.neighbour_search(shapes, 3 + within)(own)):
+        for other in nearest[shapes[nearest] @ own[query] > 0.95].tolist():
+            if (within and other == query) or queries[query].is_featureless:
+                continue
+            fine, partner = (s.fine.astype(np.float32) for s in (queries[query], among[other]))
+            score = max(registration.cosine(fine, turn) for turn in _turns(partner))
+            is_plain = np.count_nonzero(fine) < fine.size / 2
+            if score >= (_PLAIN_IN_PLACE if is_plain else _IN_PLACE):
+                yield query, other, score
 
 
 def _turns(squares: np.ndarray) -> list[np.ndarray]:
@@ -149,32 +151,10 @@ def _turns(squares: np.ndarray) -> list[np.ndarray]:
     return [np.rot90(side, turns, axes=(-2, -1)) for side in sides for turns in range(4)]
 
 
-def _is_turned_copy(first: Signature, second: Signature, threshold: float) -> bool:
-    fine = first.fine.astype(np.float32)
-    is_plain = np.count_nonzero(fine) < fine.size / 2
-    least = max(threshold, _PLAIN_COPY if is_plain else _COPY)
-    return any(_cosine(fine, turn) >= least for turn in _turns(second.fine.astype(np.float32)))
-
-
-def _shapes(signatures: Sequence[Signature]) -> Float32[np.ndarray, "images 16 16"]:
-    return np.stack([signature.coarse for signature in signatures]).astype(np.float32)
-
-
-def _shapes_any_way_up(signatures: Sequence[Signature]) -> Float32[np.ndarray, "images 8 8"]:
+def _shapes_any_way_up(signatures: Sequence[Signature]) -> Float32[np.ndarray, "images 64"]:
+    """Unit vectors that no mirroring or quarter turn changes."""
+    shapes = np.stack([signature.coarse for signature in signatures]).astype(np.float32)
     half = _COARSE // 2
-    return np.sum([turn[:, :half, :half] for turn in _turns(_shapes(signatures))], axis=0)
-
-
-def _nearest(queries: np.ndarray, among: np.ndarray, count: int, least: float) -> Iterator[Pair]:
-    """Each query's best correlated rows, a block at a time so that memory stays linear."""
-
-    def unit(rows: np.ndarray) -> np.ndarray:
-        rows = rows.reshape(len(rows), -1)
-        rows = rows - rows.mean(axis=1, keepdims=True)
-        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
-
-    queries, among, count = unit(queries), unit(among), min(count, len(among))
-    for start in range(0, len(queries), 256):
-        scores = queries[start : start + 256] @ among.T
-        for row, columns in enumerate(np.argpartition(scores, -count, axis=1)[:, -count:]):
-            yield from ((start + row, int(j)) for j in columns if scores[row, j] > least)
+    rows = np.sum([turn[:, :half, :half] for turn in _turns(shapes)], axis=0).reshape(-1, half**2)
+    rows -= rows.mean(axis=1, keepdims=True)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)

@@ -24,25 +24,38 @@ def leaks(found: Audit, splits: Splits) -> dict[str, Splits]:
 
 
 def leak_notes(found: Audit, splits: Splits) -> list[str]:
+    """What crosses the split, and what cannot be known not to."""
+    entries = found.listing.entries
+    alone = sum(entry.group is None for entry in entries)
+    notes = [note for kind in ("duplicates", "groups") for note in leaks_of(kind, found, splits)]
+    if not notes:
+        kinds = "exact duplicate" if found.threshold == 1 else "duplicate or near duplicate"
+        groups = "" if alone else f", and no group ({found.listing.group_kind}) does"
+        notes.append(f"No {kinds} was found to cross the split{groups}.")
+    if found.threshold == 1:
+        notes.append("Near duplicates were not searched for (data.duplicate_threshold=1).")
+    if alone:
+        which = "the images" if alone == len(entries) else f"{alone} of {len(entries)} images"
+        notes.append(f"The patients of {which} are not known, so one may be on both sides.")
+    return notes
+
+
+def leaks_of(kind: str, found: Audit, splits: Splits) -> list[str]:
     subset_of = {entry.id: entry.subset for entry in found.listing.entries}
-    relations = {
+    relation = {
         "duplicates": "have a duplicate or near duplicate among",
         "groups": f"share a group ({found.listing.group_kind}) with",
-    }
-    notes = []
-    for kind, leaked in leaks(found, splits).items():
-        for split, others in (("test", "training or validation"), ("validation", "training")):
-            totals = collections.Counter(subset_of[name] for name in splits[split])
-            counts = collections.Counter(subset_of[name] for name in leaked[split])
-            notes += [
-                f"Leak: {count} of {totals[subset]} {f'{subset} {split}'.strip()} images "
-                f"{relations[kind]} the {others} images."
-                for subset, count in sorted(counts.items())
-            ]
-    if found.threshold == 1:
-        notes = notes or ["No exact duplicate or known group crosses the split."]
-        return [*notes, "Near duplicates were not searched for (data.duplicate_threshold=1)."]
-    return notes or ["No duplicate, near duplicate or known group crosses the split."]
+    }[kind]
+    leaked, notes = leaks(found, splits)[kind], []
+    for split, others in (("test", "training or validation"), ("validation", "training")):
+        totals = collections.Counter(subset_of[name] for name in splits.get(split, []))
+        counts = collections.Counter(subset_of[name] for name in leaked[split])
+        notes += [
+            f"Leak: {count} of {totals[subset]} {f'{subset} {split}'.strip()} images "
+            f"{relation} the {others} images."
+            for subset, count in sorted(counts.items())
+        ]
+    return notes
 
 
 def report(found: Audit, splits: Splits | None) -> dict[str, Any]:
