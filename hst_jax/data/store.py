@@ -16,7 +16,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.io.writing import is_remote
 
 # Raise this when a change would decode, audit or prepare the same files differently.
-READER_VERSION = 1
+READER_VERSION = 2
 
 
 def local_cache(settings: DataSettings) -> Path:

@@ -175,20 +175,28 @@ def _find_duplicates(found: Audit, settings: DataSettings) -> None:
     by_digest = collections.defaultdict(list)
     for name in sorted(found.facts):
         by_digest[found.facts[name].signature.partition(":")[0]].append(name)
-    found.duplicates = [names for names in by_digest.values() if len(names) > 1]
+    for names in (names for names in by_digest.values() if len(names) > 1):
+        signature = duplicates.Signature.from_text(found.facts[names[0]].signature)
+        if signature.is_featureless:  # Blank slices are alike without being related.
+            names = [name for name in names if any(found.pixels.get(name, [])[1:])]
+        found.duplicates += [names] * (len(names) > 1)
     if settings.duplicate_threshold == 1:
         return
     digests = sorted(by_digest)
-    store = local_cache(settings) / "near-duplicates" / f"{key_of(origin(settings))}.json"
+    store = local_cache(settings) / "similarities" / f"{key_of(origin(settings))}.json"
     key, stored = key_of(digests, settings.duplicate_threshold), recall(store)
     if stored.get("key") != key:
         texts = (found.facts[by_digest[digest][0]].signature for digest in digests)
         signatures = [duplicates.Signature.from_text(text) for text in texts]
-        threshold = settings.duplicate_threshold or duplicates.threshold_for(signatures)
-        pairs = duplicates.matches(signatures, signatures, threshold)
+        threshold = settings.duplicate_threshold or duplicates.threshold_for(len(signatures))
+        pairs = list(duplicates.matches(signatures, signatures, threshold).items())
         stored = {"key": key, "threshold": threshold, "pairs": pairs}
         remember(store, stored)
     found.threshold = stored["threshold"]
-    found.near_pairs = sorted(
-        sorted(by_digest[digests[place]][0] for place in pair) for pair in stored["pairs"]
-    )
+    group_of = {entry.id: entry.group for entry in found.listing.entries}
+    for places, similarity in stored["pairs"]:
+        sides = [by_digest[digests[place]] for place in places]
+        groups = {group_of[name] for names in sides for name in names}
+        if similarity >= duplicates.COPY or len(groups) == 1:
+            found.near_pairs.append(sorted(names[0] for names in sides))
+    found.near_pairs.sort()
