@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from hst_jax import hosts
 from hst_jax.console import say, track
+from hst_jax.data.groups import public_names
 from hst_jax.evaluation import folders, summary
 from hst_jax.evaluation.cases import Case, Row, score_case, with_max_e_measure
 from hst_jax.evaluation.folders import Metrics
@@ -138,10 +139,11 @@ def _score_on_all_hosts(
     cases = subject.cases([samples[index] for index in share])
     if hosts.is_leader():
         cases = track(cases, "Scoring images", len(share))
+    groups = public_names({sample.id: sample.group for sample in samples})
     scored = []
     with hosts.together():
         for index, case in zip(share, cases, strict=True):
-            row = {"id": samples[index].id, "group": samples[index].group or ""}
+            row = {"id": samples[index].id, "group": groups[samples[index].id]}
             scored.append(
                 (index, row | score_case(case, subject.class_names, scoring, spacings[index]))
             )

@@ -13,6 +13,7 @@ from hst_jax.config.overrides import as_arguments, flatten
 from hst_jax.config.sizes import POD_KEYS
 from hst_jax.console import say
 from hst_jax.data.dataset import Dataset, seen_before
+from hst_jax.data.patients import patient_hashes
 from hst_jax.errors import UserError
 from hst_jax.runs.folder import Run
 from hst_jax.runs.weights import FILE_NAME, load_weights
@@ -42,6 +43,7 @@ def record(run: Run, config: ConfigDict, dataset: Dataset) -> None:
         "fingerprint": dataset.fingerprint,
         "notes": list(dataset.notes),
         "signatures": dataset.signatures("train") | dataset.signatures("validation"),
+        "patients": patient_hashes(dataset),
     }
     if config.init_from:
         data["init_from_digest"] = _digest(config.init_from)
@@ -114,6 +116,7 @@ def _inherit_seen_images(data: dict[str, Any], source: str, dataset: Dataset) ->
         return
     signatures = earlier.data()["signatures"]
     data["signatures"] |= {f"init_from/{name}": value for name, value in signatures.items()}
+    data["patients"] = earlier.data().get("patients", {}) | data["patients"]
     if leaked := seen_before(dataset, signatures):
         data["notes"].append(
             f"Leak: the run that this one was fine-tuned from had seen {len(leaked)} of its "
