@@ -14,6 +14,7 @@ from hst_jax.data.masks import read_mask
 from hst_jax.data.sources.downloads import LIST_HASHES
 from hst_jax.data.sources.known import CLINICDB_TEST_FRAMES, CLINICDB_VIDEO_STARTS
 from hst_jax.data.sources.pairs import list_pairs
+from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError
 from hst_jax.io.images import read_image
 from tests.data.builders import groups_are_apart, ids, load, samples
@@ -77,7 +78,8 @@ def test_kvasirs_split(real_data):
     dataset = load(root, source="kvasir")
     assert [len(names) for names in ids(dataset).values()] == [792, 88, 120]
     assert ids(dataset)["test"] == sorted((root / "val.txt").read_text().split())
-    assert any("Leak: 12 of 120 test" in note for note in dataset.notes)
+    assert digest_of(ids(dataset)["validation"]) == "6252ed6be868671c0840c577"  # the docs' figures
+    assert any("Leak: 13 of 120 test" in note for note in dataset.notes)
 
 
 def test_ct_slices_of_different_patients_are_not_merged(real_data):

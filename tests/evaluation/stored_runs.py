@@ -5,6 +5,7 @@ from PIL import Image
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import load_dataset
+from hst_jax.data.patients import patient_hashes
 from hst_jax.runs.folder import Run
 from tests.evaluation.drawing import save
 from tests.inference.stored import photograph, weights_file
@@ -29,7 +30,8 @@ def stand_in_for_training(config, workdir, seed=0):
         {
             "fingerprint": dataset.fingerprint,
             "notes": dataset.notes,
-            "signatures": {split: dataset.signatures(split) for split in ("train", "validation")},
+            "signatures": dataset.signatures("train") | dataset.signatures("validation"),
+            "patients": patient_hashes(dataset),
         },
     )
     run.write_history([{"step": config.train.steps, "loss": 1.0, "validation_dice": 0.5}])

@@ -93,9 +93,9 @@ def test_mistaken_seeds_are_refused(refusal, arguments, expected):
 
 
 def test_groups_known_to_one_side_are_used(evaluation, compared):
-    truths = {f"p{patient}_{slice_}": bar(0, 20) for patient in range(2) for slice_ in range(4)}
+    truths = {f"{patient}{slice_}": bar(0, 20) for patient in "ab" for slice_ in range(4)}
     first = evaluation("first", dict.fromkeys(truths, bar(10, 30)), truths=truths)
-    second = evaluation("second", truths, r"--group-pattern=(p\d)", truths=truths)
+    second = evaluation("second", truths, "--group-pattern=^(.)", truths=truths)
     (row,) = read_csv(compared(first, second, "--metrics=dice", "--format=csv"))
     assert float(row["p"]) == 2 / 4
 

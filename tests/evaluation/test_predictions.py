@@ -134,10 +134,10 @@ def test_classes_can_be_settled_by_flags(tmp_path, run_eval):
 
 
 def test_groups_widen_the_interval(tmp_path, run_eval):
-    names = [f"p{patient}_{slice_}" for patient in range(4) for slice_ in range(6)]
-    predictions = {name: bar(0, 5 + 5 * int(name[1])) for name in names}
+    names = [f"{patient}{slice_}" for patient in "abcd" for slice_ in range(6)]
+    predictions = {name: bar(0, 5 + 5 * "abcd".index(name[0])) for name in names}
     flags = folder_flags(tmp_path, predictions, dict.fromkeys(names, bar(0, 20)))
-    grouped = run_eval(*flags, r"--group-pattern=(p\d)_")
+    grouped = run_eval(*flags, "--group-pattern=^(.)")
     assert "4 groups" in grouped["intervals"]
     assert grouped["dice"]["low"] < run_eval(*flags)["dice"]["low"] - 0.05
 
