@@ -1,21 +1,25 @@
-import json
 import os
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from hst_jax import get_config
 from hst_jax.cache import cache_folder
 from hst_jax.config.data import DataSettings
+from hst_jax.config.overrides import data_settings
 from hst_jax.data.dataset import load_labelled, seen_before
 from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.sources.synthetic import lesion
 from hst_jax.data.splits import make_splits
 from hst_jax.errors import UserError
+from hst_jax.runs.folder import Run
+from hst_jax.training import identity
 from tests.data.builders import (
     groups_are_apart,
     ids,
@@ -39,10 +43,19 @@ def listing_of(group_sizes):
     )
 
 
+def drawn(listing, copies, **keys):
+    """The split, for the sizes that allow one."""
+    try:
+        return make_splits(listing, copies, DataSettings(**keys))[0]
+    except UserError as error:
+        assume("were asked for" not in str(error))
+        raise
+
+
 @given(st.lists(st.integers(1, 30), min_size=7, max_size=30), st.integers(0, 999), st.randoms())
 def test_a_split_is_a_partition_that_keeps_relatives_together(sizes, seed, random):
     listing, copies = listing_of(sizes), [["0-0", "1-0"]]
-    splits, _ = make_splits(listing, copies, DataSettings(split_seed=seed))
+    splits = drawn(listing, copies, split_seed=seed)
     side = {name: split for split, names in splits.items() for name in names}
     assert sum(map(len, splits.values())) == len(side) == sum(sizes)
     assert all(splits.values())
@@ -56,7 +69,7 @@ def test_a_split_is_a_partition_that_keeps_relatives_together(sizes, seed, rando
 def test_folds_test_every_image_once(sizes, folds):
     tested = []
     for fold in range(folds):
-        splits, _ = make_splits(listing_of(sizes), [], DataSettings(folds=folds, fold=fold))
+        splits = drawn(listing_of(sizes), [], folds=folds, fold=fold)
         groups = [{name.split("-")[0] for name in names} for names in splits.values()]
         assert all(groups)
         assert sum(map(len, groups)) == len(sizes)
@@ -70,6 +83,35 @@ def test_shares_and_seed():
     splits, _ = make_splits(listing, [], DataSettings(test_share=0.2))
     assert [len(names) for names in splits.values()] == [140, 20, 40]
     assert splits != make_splits(listing, [], DataSettings(test_share=0.2, split_seed=1))[0]
+
+
+@given(st.integers(6, 40), st.integers(1, 40), st.sampled_from([0, 2, 3, 5]), st.integers(0, 99))
+def test_groups_of_one_size_can_always_be_split(count, size, folds, seed):
+    settings = DataSettings(folds=folds, split_seed=seed)
+    assert all(make_splits(listing_of([size] * count), [], settings)[0].values())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "keys", "said"),
+    [
+        ([720] + [10] * 28, {"folds": 5, "fold": 3}, "A fold would hold 720 of 1000 .* 200 were"),
+        ([720] + [10] * 28, {"folds": 2}, "A fold would hold 720 of 1000"),
+        ([960] + [10] * 4, {}, "The test set would hold 30 of 1000 .* 100 were"),
+        ([880] + [10] * 12, {}, "The validation set would hold 20 of 900"),
+    ],
+)
+def test_a_lopsided_split_is_refused_with_one_that_works(sizes, keys, said):
+    with pytest.raises(UserError, match=said) as refusal:
+        make_splits(listing_of(sizes), [], DataSettings(**keys))
+    flags = re.search("keeps them together: (.*)", str(refusal.value))[1].split()
+    settings = data_settings([f"--config.data.{key}={keys[key]}" for key in keys] + flags)
+    splits, _ = make_splits(listing_of(sizes), [], settings)
+    assert 0.5 <= len(splits["test"]) / (1000 * settings.test_share) <= 2
+
+
+def test_a_tiny_group_does_not_stand_for_a_whole_part():
+    splits, _ = make_splits(listing_of([100] * 4 + [2]), [], DataSettings())
+    assert [len(names) for names in splits.values()] == [200, 100, 102]
 
 
 def test_too_little_data_gets_a_message(tmp_path):
@@ -131,15 +173,27 @@ def test_copies_stay_with_their_originals(tmp_path):
 
 def test_a_given_split_is_kept_and_its_leak_stated(tmp_path):
     write_lesions(tmp_path / "train", 20)
+    write_pairs(tmp_path / "val", names=["v0", "v1"], first_seed=1)
     names = write_copies(tmp_path / "test")
     write_pairs(tmp_path / "test", names=["new"])
     dataset = load(tmp_path)
-    assert ids(dataset)["test"] == sorted([*names, "new"])
-    assert any("Leak: 6 of 7 test images" in note for note in dataset.notes)
+    assert ids(dataset) == {
+        "train": sorted(map(str, range(20))),
+        "validation": ["v0", "v1"],
+        "test": sorted([*names, "new"]),
+    }
+    assert [note[:24] for note in dataset.notes if "Leak" in note] == ["Leak: 6 of 7 test images"]
+    assert not any("to cross the split" in note for note in dataset.notes)
 
-    stored = json.dumps({split: dataset.signatures(split) for split in ("train", "validation")})
-    other = load_labelled(DataSettings(root=str(tmp_path / "test")), dataset.classes)
-    assert seen_before(other, json.loads(stored)) == sorted(names)
+
+def test_a_runs_record_knows_copies_of_its_images(tmp_path):
+    dataset = load(write_lesions(tmp_path / "own", 12), test_share=0, validation_share=0.4)
+    run = Run(tmp_path)
+    identity.record(run, get_config("custom:unet,tiny"), dataset)
+    names = write_copies(write_pairs(tmp_path / "other", names=["new"]))
+    other = load_labelled(DataSettings(root=str(tmp_path / "other")), dataset.classes)
+    assert set(ids(dataset)["validation"]) & set(map(str, range(len(names))))
+    assert seen_before(other, run.data()["signatures"]) == sorted(names)
 
 
 def test_plain_shapes_are_not_taken_for_copies(tmp_path, capsys):
@@ -168,4 +222,15 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path):
 def test_nothing_is_claimed_of_near_duplicates_that_were_not_searched_for(tmp_path):
     notes = " ".join(load(write_pairs(tmp_path), duplicate_threshold=1).notes)
     assert "not searched for" in notes
-    assert "No duplicate, near duplicate" not in notes
+    assert "No duplicate or near duplicate" not in notes
+
+
+def test_nothing_is_claimed_of_patients_that_are_not_known(tmp_path):
+    notes = " ".join(load(write_pairs(tmp_path / "none")).notes)
+    assert "patients of the images are not known" in notes
+    assert "no group" not in notes
+    names = [f"p{patient}_{frame}" for patient in range(5) for frame in range(2)]
+    assert "no group (file name)" in load(write_pairs(tmp_path / "all", names=names)).notes[-1]
+    notes = " ".join(load(write_pairs(tmp_path / "some", names=[*names, "x"])).notes)
+    assert "patients of 1 of 11 images are not known" in notes
+    assert "no group" not in notes
