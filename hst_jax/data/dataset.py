@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -20,6 +19,7 @@ from hst_jax.data.splits import Splits, make_splits
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError
 from hst_jax.io.images import Picture, read_image, read_spacing
+from hst_jax.io.names import some
 from hst_jax.io.raster import upright
 
 _MAX_PROBLEMS_SHOWN = 100
@@ -38,6 +38,7 @@ class Sample:
     window: tuple[float, ...]
     mask_turn: int  # the image's EXIF orientation, if the mask was drawn on its stored pixels
     signature: str = dataclasses.field(repr=False)
+    patient: str | None = dataclasses.field(default=None, repr=False)  # PatientID's hash
 
     def image(self) -> Picture:
         return read_image(self.image_path, self.window)
@@ -56,6 +57,7 @@ class Dataset:
     classes: ClassMap
     fingerprint: str  # of the content, its decoding and the split; not of where the files lie
     notes: list[str]  # for the log, and beside the score
+    group_kind: str = ""  # such as "video"
 
     def signatures(self, split: str) -> dict[str, str]:
         """What `seen_before` needs to know these images again."""
@@ -95,33 +97,44 @@ def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
     return assemble(found, {"test": [entry.id for entry in listing.entries]}, settings)
 
 
-def audit_again(settings: DataSettings, classes: ClassMap) -> Audit:
-    """Check a run's own data, for `assemble` to put in the split that the run stored.
+def load_stored(
+    settings: DataSettings, classes: ClassMap | None, splits: Splits, fingerprint: str
+) -> Dataset:
+    """A run's own data in the split that it stored, refused if it is no longer the same.
 
-    Neither classes nor near duplicates are looked for: another release may find others.
+    No split is drawn and no copy is looked for: another release may find others.
+    Without `classes`, they are inferred as for a new run. The notes are only those on groups that
+    cross the split, which the run may not have known of.
     """
     listing = list_pairs(settings)
     found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes, ask=False)
     _tell(found)
-    return found
+    before = {name for names in splits.values() for name in names}
+    if gone := before - found.facts.keys():
+        change = f"these images are gone: {some(sorted(gone))}"
+    elif new := found.facts.keys() - before:
+        change = f"these images are new: {some(sorted(new))}"
+    elif (dataset := assemble(found, splits, settings)).fingerprint != fingerprint:
+        change = "the names are the same, but an image or a mask is not"
+    else:
+        leaks = findings.leaks_of("groups", found, splits)
+        return dataclasses.replace(dataset, notes=leaks)
+    raise UserError(f"The data has changed since the run began: {change}.")
 
 
-def seen_before(dataset: Dataset, stored_signatures: Mapping[str, Any]) -> list[str]:
-    """The test ids that duplicate or nearly duplicate a stored image.
-
-    The signatures are those of `Dataset.signatures`, alone or under the names of their splits.
-    """
-    texts = [
-        text
-        for item in stored_signatures.values()
-        for text in (item.values() if isinstance(item, Mapping) else [item])
-    ]
-    stored = [duplicates.Signature.from_text(text) for text in texts]
+def seen_before(dataset: Dataset, stored_signatures: Mapping[str, str]) -> list[str]:
+    """The test ids that duplicate or nearly duplicate an image of `Dataset.signatures`."""
+    stored = [duplicates.Signature.from_text(text) for text in stored_signatures.values()]
     samples = dataset.splits["test"]
     tested = [duplicates.Signature.from_text(sample.signature) for sample in samples]
     digests = {signature.digest for signature in stored}
-    seen = {place for place, signature in enumerate(tested) if signature.digest in digests}
-    threshold = duplicates.threshold_for(stored)
+    seen = {
+        place
+        for place, signature in enumerate(tested)
+        if signature.digest in digests
+        and (not signature.is_featureless or samples[place].mask().any())
+    }
+    threshold = duplicates.threshold_for(len(stored))
     seen |= {place for place, _ in duplicates.matches(tested, stored, threshold)}
     return [samples[place].id for place in sorted(seen)]
 
@@ -148,6 +161,7 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
             window=settings.window,
             mask_turn=found.mask_turns.get(entry.id, 1),
             signature=found.facts[entry.id].signature,
+            patient=found.facts[entry.id].patient,
         )
         for entry in found.listing.entries
     }
@@ -161,6 +175,7 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
         classes=classes,
         fingerprint=digest_of(_FINGERPRINT_VERSION, content, classes.to_json(), window),
         notes=found.listing.notes,
+        group_kind=found.listing.group_kind,
     )
 
 

@@ -13,7 +13,8 @@ from etils import epath
 from hst_jax import hosts
 from hst_jax.config.data import DataSettings
 from hst_jax.data.class_map import ClassMap
-from hst_jax.data.dataset import Dataset, Sample, assemble, audit_again, load_labelled, seen_before
+from hst_jax.data.dataset import Dataset, Sample, load_labelled, load_stored, seen_before
+from hst_jax.data.patients import known_patients
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
@@ -25,6 +26,8 @@ from hst_jax.io.names import some
 from hst_jax.runs.folder import Run
 
 SPLITS = ("test", "validation")
+# Runs of version 0.1.0 say this even where they knew no patient.
+_UNFOUNDED = "No duplicate, near duplicate or known group", "No exact duplicate or known group"
 
 
 def evaluate(
@@ -93,7 +96,8 @@ def evaluate(
     else:
         dataset = _own_data(runs, settings, segmenter.classes, data_root)
         # A run's own notes add what it knew at its start, such as a leak through fine-tuning.
-        notes = list(dict.fromkeys(note for run in runs for note in run.data()["notes"]))
+        notes = [note for run in runs for note in run.data()["notes"]] + dataset.notes
+        notes = [note for note in dict.fromkeys(notes) if not note.startswith(_UNFOUNDED)]
     if not dataset.splits[split]:
         raise UserError(f"{paths[0]} has no {split} images.\nScore others with --data=FOLDER.")
     if split == "validation":
@@ -171,25 +175,17 @@ def _own_data(
         settings = dataclasses.replace(settings, root=os.fspath(root))
     if settings.root and not epath.Path(settings.root).expanduser().exists():
         raise UserError(f"The data of {run.path} is not at {settings.root}.\n{remedy}")
-    with hosts.leader_first():
-        found = audit_again(settings, classes)
-    splits = run.splits()
-    before = {id_ for ids in splits.values() for id_ in ids}
-    if gone := before - found.facts.keys():
-        change = f"these images are gone: {some(sorted(gone))}"
-    elif new := found.facts.keys() - before:
-        change = f"these images are new: {some(sorted(new))}"
-    elif (dataset := assemble(found, splits, settings)).fingerprint != run.data()["fingerprint"]:
-        change = "the names are the same, but an image or a mask is not"
-    else:
-        return dataset
-    raise UserError(f"The data has changed since {run.path} was trained: {change}.\n{remedy}")
+    try:
+        with hosts.leader_first():
+            return load_stored(settings, classes, run.splits(), run.data()["fingerprint"])
+    except UserError as error:
+        raise UserError(f"{error}\n{remedy}") from error
 
 
 def _other_data(
     runs: Sequence[Run], settings: DataSettings, classes: ClassMap
 ) -> tuple[Dataset, list[str]]:
-    """Other images, with a note on those that the runs have seen."""
+    """Other images, with notes on those that the runs have seen, or whose patients they have."""
     with hosts.leader_first():
         dataset = load_labelled(settings, classes)
     seen = {id_ for run in runs for id_ in seen_before(dataset, run.data()["signatures"])}
@@ -200,4 +196,16 @@ def _other_data(
             f"were in the run's training or validation data, which flatters the score: "
             f"{some(sorted(seen))}."
         )
-    return dataset, notes
+    known = set()
+    for run in runs:
+        own = DataSettings(**run.config()["data"])
+        known |= set(known_patients(dataset, run.data(), own))
+        if "patients" not in run.data() and any(s.patient for s in dataset.splits["test"]):
+            notes.append("The run stored no PatientIDs, so it may have seen these patients.")
+    if known:
+        notes.append(
+            f"Leak: {len(known)} of these {len(dataset.splits['test'])} images are of a patient or "
+            "video with the same name or PatientID as one in the run's training or validation "
+            f"data: {some(sorted(known))}."
+        )
+    return dataset, list(dict.fromkeys(notes))

@@ -10,6 +10,7 @@ from etils import epath
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.data.dataset import Dataset, seen_before
+from hst_jax.data.patients import patient_hashes
 from hst_jax.errors import UserError
 from hst_jax.runs.folder import Run
 from hst_jax.runs.weights import FILE_NAME, load_weights
@@ -35,6 +36,7 @@ def record(run: Run, settings: Settings, chosen: Collection[str], dataset: Datas
         "fingerprint": dataset.fingerprint,
         "notes": list(dataset.notes),
         "signatures": dataset.signatures("train") | dataset.signatures("validation"),
+        "patients": patient_hashes(dataset),
     }
     if settings.init_from:
         data["init_from_digest"] = _digest(settings.init_from)
@@ -74,6 +76,7 @@ def _inherit_seen_images(data: dict[str, Any], source: str, dataset: Dataset) ->
         return
     signatures = earlier.data()["signatures"]
     data["signatures"] |= {f"init_from/{name}": value for name, value in signatures.items()}
+    data["patients"] = earlier.data().get("patients", {}) | data["patients"]
     if leaked := seen_before(dataset, signatures):
         data["notes"].append(
             f"Leak: the run that this one was fine-tuned from had seen {len(leaked)} of its "
