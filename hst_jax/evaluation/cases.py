@@ -77,11 +77,10 @@ def score_case(
 def _score_class(
     labels: Labels, truth: Labels, label: int, scoring: Scoring, step: tuple[float, float]
 ) -> Row:
-    counts = count_pixels(labels, truth, label)
+    masks = labels == label, truth == label
+    counts = count_pixels(*masks)
     overlap = {name: float(value) for name, value in overlap_scores(*counts).items()}
-    surface = surface_scores(
-        labels == label, truth == label, step, scoring.tolerance, scoring.hd95_rule
-    )
+    surface = surface_scores(*masks, step, scoring.tolerance, scoring.hd95_rule)
     kept = overlap["iou"] if overlap["iou"] >= JACCARD_THRESHOLD else 0.0
     return {**overlap, **surface, "thresholded_jaccard": kept, **counts._asdict()}
 

@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Integer
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-from hst_jax.labels import IGNORE
-
-Labels = Integer[np.ndarray, "H W"]
+Mask = Bool[np.ndarray, "*shape"]
 
 
 class Counts(NamedTuple):
@@ -19,15 +17,12 @@ class Counts(NamedTuple):
     false_negative: int
 
 
-def count_pixels(predicted: Labels, truth: Labels, label: int) -> Counts:
-    """Count one class, leaving out the pixels that the truth ignores."""
-    in_truth = truth == label
-    in_prediction = (predicted == label) & (truth != IGNORE)
-    both = int(np.count_nonzero(in_truth & in_prediction))
+def count_pixels(predicted: Mask, truth: Mask) -> Counts:
+    both = int(np.count_nonzero(predicted & truth))
     return Counts(
         true_positive=both,
-        false_positive=int(np.count_nonzero(in_prediction)) - both,
-        false_negative=int(np.count_nonzero(in_truth)) - both,
+        false_positive=int(np.count_nonzero(predicted)) - both,
+        false_negative=int(np.count_nonzero(truth)) - both,
     )
 
 
@@ -38,8 +33,8 @@ def overlap_scores(
     found, wrong, missed = np.broadcast_arrays(true_positive, false_positive, false_negative)
     union = found + wrong + missed
 
-    def share(whole: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-        return np.divide(found, whole, out=np.array(union == 0, float), where=whole > 0)
+    def share(whole: ArrayLike) -> Float[np.ndarray, "*shape"]:
+        return np.divide(found, whole, out=np.array(union == 0, float), where=np.greater(whole, 0))
 
     return {
         "dice": share((found + union) / 2),
@@ -47,9 +42,3 @@ def overlap_scores(
         "recall": share(found + missed),
         "precision": share(found + wrong),
     }
-
-
-def mean_dice(predicted: Labels, truth: Labels, classes: int) -> float:
-    """One image's Dice, averaged over the foreground classes. `classes` counts the background."""
-    counts = [count_pixels(predicted, truth, label) for label in range(1, classes)]
-    return float(np.mean([overlap_scores(*each)["dice"] for each in counts]))

@@ -10,9 +10,8 @@ from scipy import ndimage
 from hst_jax.evaluation.cases import Case, score_case
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.labels import IGNORE
-from hst_jax.metrics import maps
+from hst_jax.metrics import dice, maps
 from hst_jax.metrics.calibration import calibration_bins, summarise_calibration
-from hst_jax.metrics.overlap import mean_dice
 from hst_jax.metrics.surface import surface_scores
 
 BINARY = ("background", "lesion")
@@ -92,7 +91,7 @@ def test_several_classes_are_averaged_without_the_background():
     labels = box((0, 10), (0, 10)) + 2 * box((20, 30), (5, 15))
     row = score(labels, truth, names=("background", "a", "b"))
     assert (row["dice_a"], row["dice_b"], row["dice"]) == (1, 0.5, 0.75)
-    assert mean_dice(labels, truth, 3) == 0.75
+    assert dice(labels, truth) == 0.75
 
 
 @given(masks.filter(np.any), masks.filter(np.any))
@@ -116,8 +115,8 @@ def test_curves_match_thresholding_256_times(levels, truth):
         mask = levels >= threshold
         ours, theirs = mask - mask.mean(), truth - truth.mean()
         e_measure = np.mean((2 * ours * theirs / (ours**2 + theirs**2) + 1) ** 2 / 4)
-        dice = 2 * (mask & truth).sum() / (mask.sum() + truth.sum())
-        assert abs(curves["dice"][threshold] - dice) < 1e-9
+        expected = 2 * (mask & truth).sum() / (mask.sum() + truth.sum())
+        assert abs(curves["dice"][threshold] - expected) < 1e-9
         assert abs(curves["e_measure"][threshold] - e_measure) < 1e-9
 
 
