@@ -30,7 +30,7 @@ from hst_jax.data.prepare import prepare
 from hst_jax.inference.masks import labels_from_logits
 from hst_jax.io.images import working_levels
 from hst_jax.labels import IGNORE
-from hst_jax.metrics.overlap import mean_dice
+from hst_jax.metrics import dice, mean_over_cases
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=DEVICE)
@@ -58,11 +58,8 @@ def predict(
 
 def validate(model: torch.nn.Module, source: Any) -> float:
     records = (source[i] for i in range(len(source)))
-    return float(
-        np.mean(
-            [mean_dice(predict(model, r["image"], r["mask"].shape), r["mask"], 2) for r in records]
-        )
-    )
+    pairs = ((predict(model, r["image"], r["mask"].shape), r["mask"]) for r in records)
+    return mean_over_cases((dice(*pair, ignore=IGNORE) for pair in pairs), default=0.0)
 
 
 def fit(
@@ -105,10 +102,10 @@ def fit(
 
         if int(done * train.validations) > validations:
             validations = int(done * train.validations)
-            dice = validate(model, sources["validation"])
-            print(f"step {step}  validation Dice {dice:.4f}", flush=True)
-            if dice >= best_dice:
-                best_dice, best = dice, copy.deepcopy(model)
+            latest = validate(model, sources["validation"])
+            print(f"step {step}  validation Dice {latest:.4f}", flush=True)
+            if latest >= best_dice:
+                best_dice, best = latest, copy.deepcopy(model)
         if done == 1:
             break
     batches.close()
@@ -121,7 +118,7 @@ def score(model: torch.nn.Module, samples: Sequence[Sample], size: int) -> dict[
     for sample in samples:
         truth = sample.mask()
         labels = predict(model, working_levels(sample.image(), size), truth.shape)
-        scores[sample.id] = mean_dice(labels, truth, 2)
+        scores[sample.id] = dice(labels, truth, ignore=IGNORE)
     return scores
 
 

@@ -1,6 +1,5 @@
 """Scoring the validation images as `eval.py` would, and keeping the best weights."""
 
-import math
 from typing import Any, cast
 
 import jax
@@ -8,12 +7,12 @@ import numpy as np
 from etils import epath
 from jax.experimental import multihost_utils
 
-from hst_jax import hosts, sharding
+from hst_jax import hosts, metrics, sharding
 from hst_jax.console import say
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.inference.masks import labels_from_logits
-from hst_jax.metrics.overlap import mean_dice
+from hst_jax.labels import IGNORE
 from hst_jax.models.base import Logits
 from hst_jax.ops.levels import to_unit_rgb
 from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
@@ -52,7 +51,7 @@ class Validator:
     def _mean_dice(self, state: TrainState) -> float:
         count = len(self._source)
         batch_size = self._trainer.config.train.batch_size // self._trainer.micro_batches
-        scores = []
+        classes, scores = range(1, self._classes.count), []
         for start in range(0, count, batch_size):
             # The last batch is filled with repeats, which are not scored.
             indices = [start + slot for slot in sharding.host_slots(batch_size)]
@@ -63,8 +62,10 @@ class Validator:
             for index, record, image_logits in zip(indices, records, logits, strict=True):
                 if index < count:
                     labels = labels_from_logits(image_logits, record["mask"].shape)
-                    scores.append(mean_dice(labels, record["mask"], self._classes.count))
-        return math.fsum(score for share in hosts.gather(scores) for score in share) / count
+                    scores.append(
+                        metrics.dice(labels, record["mask"], classes=classes, ignore=IGNORE)
+                    )
+        return metrics.mean_over_cases(np.concatenate(hosts.gather(scores)), default=0.0)
 
     def _save(self, step: int, state: TrainState, dice: float) -> None:
         config = self._trainer.config

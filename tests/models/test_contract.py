@@ -10,7 +10,7 @@ import hst_jax
 from hst_jax.config.presets import ABLATIONS_OF, MODELS
 from hst_jax.data.class_map import ClassMap
 from hst_jax.losses import supervised_loss
-from hst_jax.metrics.overlap import mean_dice
+from hst_jax.metrics import dice
 from hst_jax.models.registry import build_model, initial_variables
 from hst_jax.runs.weights import StoredWeights, save_weights
 from tests.models.checking import random_params
@@ -89,7 +89,7 @@ def test_learns_a_batch_with_every_parameter_and_survives_storage(config, tmp_pa
     save_weights(tmp_path / "w.safetensors", StoredWeights(variables, spec, classes.to_json(), 64))
     stored = hst_jax.load(tmp_path / "w.safetensors")
     predicted = stored.predict(images[0])
-    assert mean_dice(predicted, labels[0], 3) > 0.9
+    assert dice(predicted, labels[0]) > 0.9
 
     halved = jax.jit(build_model(spec, 3, jnp.bfloat16).apply)(variables, images).main
     assert (np.argmax(halved, -1) == predicted).mean() > 0.99
