@@ -22,7 +22,7 @@ from hst_jax.evaluation.report import page, wording
 Spacing = tuple[float, float]
 
 
-class Scored(Protocol):
+class LabelledImage(Protocol):
     """What scoring asks of a data set's sample, or of a pair of files."""
 
     @property
@@ -36,10 +36,10 @@ class Scored(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Subject:
+class PredictedSet:
     """The images to score, the source of their predictions, and what to say about both."""
 
-    samples: Sequence[Scored]
+    samples: Sequence[LabelledImage]
     cases: Callable[[Sequence[Any]], Iterator[Case]]  # of some of the samples, in their order
     class_names: Sequence[str]
     about: dict[str, Any]
@@ -48,15 +48,15 @@ class Subject:
 
 
 class _TestSet(NamedTuple):
-    samples: list[Scored]
+    samples: list[LabelledImage]
     rows: list[Row]
 
 
-def score_subject(subject: Subject, scoring: Scoring, out: epath.Path) -> Metrics:
+def score_and_report(predicted: PredictedSet, scoring: Scoring, out: epath.Path) -> Metrics:
     """Every host returns the metrics. The leader also writes and prints them."""
-    samples = sorted(subject.samples, key=lambda sample: (sample.subset, sample.id))
+    samples = sorted(predicted.samples, key=lambda sample: (sample.subset, sample.id))
     spacings, spacing_notes = _spacings(samples, scoring)
-    rows = _score_on_all_hosts(subject, samples, spacings, scoring)
+    rows = _score_on_all_hosts(predicted, samples, spacings, scoring)
     sets = _test_sets(samples, rows, scoring)
 
     options = dataclasses.asdict(scoring) | {"spacing": scoring.spacing and list(scoring.spacing)}
@@ -64,16 +64,16 @@ def score_subject(subject: Subject, scoring: Scoring, out: epath.Path) -> Metric
     context = {
         "unit": "mm" if spacings[0] else "px",
         "scoring": options,
-        "class_names": list(subject.class_names),
-        "about": subject.about,
-        "notes": [*subject.notes, *spacing_notes],
+        "class_names": list(predicted.class_names),
+        "about": predicted.about,
+        "notes": [*predicted.notes, *spacing_notes],
     }
     by_set = {
         name: {
             **heading,
-            **summary.summarise(own.rows, scoring, subject.class_names),
+            **summary.summarise(own.rows, scoring, predicted.class_names),
             **context,
-            "about": subject.about | ({"test set": name} if name else {}),
+            "about": predicted.about | ({"test set": name} if name else {}),
         }
         for name, own in sets.items()
     }
@@ -81,19 +81,19 @@ def score_subject(subject: Subject, scoring: Scoring, out: epath.Path) -> Metric
         (metrics,) = by_set.values()
     else:
         tables = [own.rows for own in sets.values()]
-        average = summary.average_of_sets(tables, scoring, subject.class_names)
+        average = summary.average_of_sets(tables, scoring, predicted.class_names)
         metrics = {**heading, **average, **context, "subsets": by_set}
 
     with hosts.together():
         if hosts.is_leader():
-            _write(subject, sets, metrics, out)
+            _write(predicted, sets, metrics, out)
             say(wording.printout(metrics))
             say(f"Report: {out / folders.REPORT_FILE}")
     return metrics
 
 
 def _test_sets(
-    samples: Sequence[Scored], rows: Sequence[Row], scoring: Scoring
+    samples: Sequence[LabelledImage], rows: Sequence[Row], scoring: Scoring
 ) -> dict[str, _TestSet]:
     sets: dict[str, _TestSet] = collections.defaultdict(lambda: _TestSet([], []))
     unnamed = "other" if any(sample.subset for sample in samples) else ""
@@ -105,19 +105,21 @@ def _test_sets(
     return sets
 
 
-def _write(subject: Subject, sets: dict[str, _TestSet], metrics: Metrics, out: epath.Path) -> None:
+def _write(
+    predicted: PredictedSet, sets: dict[str, _TestSet], metrics: Metrics, out: epath.Path
+) -> None:
     several = len(sets) > 1
     for name, own in sets.items():
         folder = folders.subset_folder(out, name) if several else out
         own_metrics = metrics["subsets"][name] if several else metrics
-        html = page.render(own_metrics, own.rows, subject.history, _examples(subject, own))
+        html = page.render(own_metrics, own.rows, predicted.history, _examples(predicted, own))
         folders.write_evaluation(folder, own_metrics, html, own.rows)
     if several:
-        folders.write_evaluation(out, metrics, page.render(metrics, (), subject.history, {}))
+        folders.write_evaluation(out, metrics, page.render(metrics, (), predicted.history, {}))
 
 
 def _spacings(
-    samples: Sequence[Scored], scoring: Scoring
+    samples: Sequence[LabelledImage], scoring: Scoring
 ) -> tuple[list[Spacing | None], list[str]]:
     """Millimetres for all images or for none: a mean must not mix units."""
     spacings = [scoring.spacing or sample.spacing() for sample in samples]
@@ -129,13 +131,13 @@ def _spacings(
 
 
 def _score_on_all_hosts(
-    subject: Subject,
-    samples: Sequence[Scored],
+    predicted: PredictedSet,
+    samples: Sequence[LabelledImage],
     spacings: Sequence[Spacing | None],
     scoring: Scoring,
 ) -> list[Row]:
     share = range(jax.process_index(), len(samples), jax.process_count())
-    cases = subject.cases([samples[index] for index in share])
+    cases = predicted.cases([samples[index] for index in share])
     if hosts.is_leader():
         cases = track(cases, "Scoring images", len(share))
     scored = []
@@ -143,18 +145,18 @@ def _score_on_all_hosts(
         for index, case in zip(share, cases, strict=True):
             row = {"id": samples[index].id, "group": samples[index].group or ""}
             scored.append(
-                (index, row | score_case(case, subject.class_names, scoring, spacings[index]))
+                (index, row | score_case(case, predicted.class_names, scoring, spacings[index]))
             )
     by_index = dict(itertools.chain.from_iterable(hosts.gather(scored)))
     return [by_index[index] for index in range(len(samples))]
 
 
-def _examples(subject: Subject, test_set: _TestSet) -> dict[str, list[page.Example]]:
+def _examples(predicted: PredictedSet, test_set: _TestSet) -> dict[str, list[page.Example]]:
     """Predict the few pictured cases again, so that scoring need keep no masks."""
     samples, rows = test_set
     examples = {}
     for title, indices in page.choose_examples([row["dice"] for row in rows]).items():
-        cases = subject.cases([samples[index] for index in indices])
+        cases = predicted.cases([samples[index] for index in indices])
         examples[title] = [
             page.draw_example(samples[index].image(), case, rows[index])
             for index, case in zip(indices, cases, strict=True)

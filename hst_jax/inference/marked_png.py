@@ -1,6 +1,7 @@
 """PNG files that say what hst-jax wrote in them, so that it can tell them from other files."""
 
 import hashlib
+import io
 import json
 import os
 from pathlib import Path
@@ -13,6 +14,7 @@ from jaxtyping import UInt8
 
 from hst_jax.data.class_map import ClassMap
 from hst_jax.io.overlay import class_colours
+from hst_jax.io.writing import replace_file
 
 _KIND, _SOURCE, _CLASSES = "hst-jax", "hst-jax source", "hst-jax classes"
 
@@ -61,11 +63,9 @@ def _save(path: Path, picture: PIL.Image.Image, texts: dict[str, str]) -> None:
     chunks = PIL.PngImagePlugin.PngInfo()
     for key, text in texts.items():
         chunks.add_text(key, text)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Through a hidden file, so that an interrupted run leaves no half-written mask.
-    partial = path.with_name(f".{path.name}")
-    picture.save(partial, "PNG", pnginfo=chunks, bits=8)
-    partial.replace(path)
+    file = io.BytesIO()
+    picture.save(file, "PNG", pnginfo=chunks, bits=8)
+    replace_file(path, file.getvalue())
 
 
 def _texts(path: Path) -> dict[Any, Any]:

@@ -6,11 +6,14 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy import ndimage
 
+from hst_jax.labels import IGNORE
+
 Colour = tuple[int, int, int]
 Picture = UInt8[np.ndarray, "H W 3"]
 
 RED: Colour = (255, 0, 0)
 GREEN: Colour = (0, 255, 0)
+_GREY: Colour = (128, 128, 128)
 
 
 def class_colours(count: int) -> list[Colour]:
@@ -36,8 +39,8 @@ def paint(
 
 
 def overlay(image: Float[np.ndarray, "H W 3"], labels: UInt8[np.ndarray, "H W"]) -> Picture:
-    """The image with each foreground class in its colour."""
-    picture = to_bytes(image)
-    for label, colour in enumerate(class_colours(int(labels.max()) + 1)[1:], start=1):
-        picture = paint(picture, labels == label, colour)
+    """The image with each foreground class in its colour, and ignored pixels in grey."""
+    picture, colours = to_bytes(image.clip(0, 1)), [*class_colours(IGNORE), _GREY]
+    for label in np.unique(labels[labels > 0]):
+        picture = paint(picture, labels == label, colours[label])
     return picture

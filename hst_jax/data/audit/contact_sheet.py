@@ -1,17 +1,15 @@
 """One picture of many pairs, with each mask laid over its image as training will see it."""
 
-import colorsys
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
 from PIL import Image, ImageDraw
 
 from hst_jax.data.audit.checks import Audit
 from hst_jax.data.dataset import Sample
-from hst_jax.labels import IGNORE
+from hst_jax.io.overlay import Picture, overlay
 from hst_jax.parallel import in_parallel
 
 _SIDE, _CAPTION, _COLUMNS = 192, 16, 8
@@ -36,24 +34,17 @@ def write_contact_sheet(found: Audit, samples: Sequence[Sample], path: Path) -> 
     height = _SIDE + _CAPTION
     sheet = Image.new("RGB", (_COLUMNS * _SIDE, (places[-1] // _COLUMNS + 1) * height))
     largest = max(sample.shape[0] * sample.shape[1] for sample in samples)
-    overlays = in_parallel(_overlay, [by_id[name] for name, _ in cells], largest)
-    for place, (_, caption), overlay in zip(places, cells, overlays, strict=True):
+    pictures = in_parallel(_thumbnail, [by_id[name] for name, _ in cells], largest)
+    for place, (_, caption), picture in zip(places, cells, pictures, strict=True):
         cell = Image.new("RGB", (_SIDE - 2, height))
-        cell.paste(Image.fromarray(overlay), (0, _CAPTION))
+        cell.paste(Image.fromarray(picture), (0, _CAPTION))
         ImageDraw.Draw(cell).text((2, 3), caption.encode(errors="replace").decode())
         sheet.paste(cell, (place % _COLUMNS * _SIDE, place // _COLUMNS * height))
     sheet.save(path)
 
 
-def _overlay(sample: Sample) -> UInt8[np.ndarray, "height width 3"]:
+def _thumbnail(sample: Sample) -> Picture:
     size = [max(1, round(side * _SIDE / max(sample.shape))) for side in sample.shape[::-1]]
     image = cv2.resize(sample.image(), size, interpolation=cv2.INTER_AREA)
     labels = cv2.resize(sample.mask(), size, interpolation=cv2.INTER_NEAREST_EXACT)
-    # Steps of the golden ratio keep neighbouring classes far apart in hue.
-    colours = np.array([colorsys.hsv_to_rgb((0.72 + 0.618 * n) % 1, 1, 1) for n in range(256)])
-    colours[IGNORE] = 0.5
-    is_edge = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
-    cover = ((labels > 0) * np.where(is_edge, 1, 0.25))[..., None]
-    return np.rint(
-        255 * (image * (1 - cover) + colours[labels.astype(int)] * cover).clip(0, 1)
-    ).astype(np.uint8)
+    return overlay(image, labels)
