@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import uuid
 from collections.abc import Callable
@@ -13,7 +12,7 @@ import filelock
 
 from hst_jax.cache import cache_folder
 from hst_jax.config.data import DataSettings
-from hst_jax.io.writing import is_remote
+from hst_jax.io.writing import is_remote, replace_file
 
 # Raise this when a change would decode, audit or prepare the same files differently.
 READER_VERSION = 1
@@ -70,7 +69,4 @@ def recall(path: Path) -> dict[str, Any]:
 
 
 def remember(path: Path, entries: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    partial.write_text(json.dumps(entries))
-    os.replace(partial, path)
+    replace_file(path, json.dumps(entries).encode(), shared=True)

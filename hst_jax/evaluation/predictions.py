@@ -24,7 +24,7 @@ from hst_jax.evaluation import pairing, prediction_files
 from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import Scoring
-from hst_jax.evaluation.scoring import Subject, score_subject
+from hst_jax.evaluation.scoring import PredictedSet, score_and_report
 from hst_jax.inference.marked_png import classes_of
 from hst_jax.inference.masks import upsample
 from hst_jax.io.images import read_image, read_patient, read_spacing
@@ -90,7 +90,7 @@ def evaluate_predictions(
     are_masks = bool(read_by) or prediction_files.are_masks(files, truths, mapping)
     if are_masks and scoring.protocol == "pranet":
         notes.append("The predictions are masks, while this protocol is meant for grey maps.")
-    subject = Subject(
+    predicted_set = PredictedSet(
         samples=pairs,
         cases=functools.partial(_cases, mapping, read_by, scoring, are_masks, resize),
         class_names=mapping.names,
@@ -102,7 +102,7 @@ def evaluate_predictions(
         },
         notes=notes,
     )
-    return score_subject(subject, scoring, epath.Path(out).expanduser())
+    return score_and_report(predicted_set, scoring, epath.Path(out).expanduser())
 
 
 def _predictions_of(

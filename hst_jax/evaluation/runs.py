@@ -18,7 +18,7 @@ from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.folders import METRICS_FILE, Metrics, read_metrics
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
-from hst_jax.evaluation.scoring import Subject, score_subject
+from hst_jax.evaluation.scoring import PredictedSet, score_and_report
 from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
 from hst_jax.io.names import some
 from hst_jax.runs.folder import Run
@@ -105,7 +105,7 @@ def evaluate(
         **({"data": os.fspath(_located(data))} if data else {"split": split}),
         **({"averaged over": "flips"} if flips else {}),
     }
-    subject = Subject(
+    predicted_set = PredictedSet(
         samples=dataset.splits[split],
         cases=functools.partial(_cases, segmenter, scoring, batch_size),
         class_names=segmenter.classes.names,
@@ -114,7 +114,7 @@ def evaluate(
         history=runs[0].history() if len(runs) == 1 else (),
     )
     folder = epath.Path(out).expanduser() if out else _default_folder(runs[0], split, data)
-    return score_subject(subject, scoring, folder)
+    return score_and_report(predicted_set, scoring, folder)
 
 
 def _located(data: PathLike) -> Path:
