@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ from jaxtyping import Float, UInt8
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.inference.masks import Shape
 from hst_jax.labels import IGNORE
-from hst_jax.metrics import maps
+from hst_jax.metrics import maps, mean_over_cases
 from hst_jax.metrics.calibration import calibration_bins
-from hst_jax.metrics.overlap import count_pixels, overlap_scores
+from hst_jax.metrics.overlap import Counts, count_pixels, overlap_scores
 from hst_jax.metrics.surface import surface_scores
 
 Labels = UInt8[np.ndarray, "H W"]
@@ -53,17 +54,12 @@ def score_case(
     if spacing:
         step = tuple(np.multiply(spacing, case.own_shape) / case.truth.shape)
     labels = np.where(case.truth == IGNORE, 0, case.labels)
-    by_class = {
-        suffix: _score_class(labels, case.truth, label, scoring, step)
-        for label, suffix in enumerate(class_suffixes(class_names), start=1)
-    }
-    row: Row = {
-        metric: float(np.mean([scores[metric] for scores in by_class.values()]))
-        for metric in scoring.metrics
-        if all(metric in scores for scores in by_class.values())
-    }
-    for suffix, scores in by_class.items():
+    row: Row = {}
+    for label, suffix in enumerate(class_suffixes(class_names), start=1):
+        scores = _score_class(labels, case.truth, label, scoring, step)
         row |= {name + suffix: value for name, value in scores.items()}
+    if not scoring.rewards_empty:
+        row = with_class_means(row, class_names, scoring)
     if scoring.protocol == "pranet":
         row |= _score_map(case)
     if case.probabilities is not None:
@@ -71,6 +67,17 @@ def score_case(
     row["truth_share"] = float(np.mean((case.truth > 0) & (case.truth != IGNORE)))
     content = f"{case.truth.shape}".encode() + case.truth.tobytes()
     row["truth_digest"] = f"sha256:{hashlib.sha256(content).hexdigest()[:16]}"
+    return row
+
+
+def with_class_means(row: Row, class_names: Sequence[str], scoring: Scoring) -> Row:
+    """A class that truth and prediction both lack has no scores, and stays out of the means."""
+    row, suffixes = dict(row), class_suffixes(class_names)
+    for suffix in suffixes:
+        if not any(row[count + suffix] for count in Counts._fields):
+            row |= {metric + suffix: math.nan for metric in scoring.metrics}
+    for metric in scoring.metrics:
+        row[metric] = mean_over_cases(row[metric + suffix] for suffix in suffixes)
     return row
 
 

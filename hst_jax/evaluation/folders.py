@@ -9,7 +9,7 @@ from typing import Any
 from etils import epath
 
 from hst_jax.errors import UserError
-from hst_jax.evaluation.cases import Row
+from hst_jax.evaluation.cases import Row, with_class_means
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.io.spreadsheet import read_csv, write_csv
 from hst_jax.io.writing import replace_file
@@ -70,7 +70,8 @@ def read_metrics(folder: epath.Path) -> Metrics:
 
 
 def read_rows(folder: epath.Path, metrics: Metrics) -> list[Row]:
-    """The rows of per_image.csv, sorted by id."""
+    """The rows of per_image.csv, sorted by id, and all by today's rule for empty masks."""
+    scoring = scoring_of(metrics)
     try:
         rows = [
             {name: cell if name in _TEXT_COLUMNS else float(cell) for name, cell in row.items()}
@@ -78,11 +79,20 @@ def read_rows(folder: epath.Path, metrics: Metrics) -> list[Row]:
         ]
         if len(rows) != metrics["n"]:
             raise ValueError(f"{len(rows)} rows for {metrics['n']} images")
-        if missing := {*_TEXT_COLUMNS, *scoring_of(metrics).metrics} - set(rows[0]):
+        if missing := {*_TEXT_COLUMNS, *scoring.metrics} - set(rows[0]):
             raise ValueError(f"no column {min(missing)}")
-    except ValueError as error:
+        if not scoring.rewards_empty:
+            rows = [with_class_means(row, metrics["class_names"], scoring) for row in rows]
+    except (ValueError, KeyError) as error:
         raise _unreadable(folder / ROWS_FILE, error) from error
     return sorted(rows, key=lambda row: row["id"])
+
+
+def credits_empty_masks(metrics: Metrics) -> bool:
+    """Whether these are figures of version 0.1.0 in which rightly empty masks scored 1."""
+    sets = metrics.get("subsets", {"": metrics}).values()
+    is_former = "n_scored" not in metrics and not scoring_of(metrics).rewards_empty
+    return is_former and any(own["empty"]["both_empty"] for own in sets)
 
 
 def scoring_of(metrics: Metrics) -> Scoring:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.metrics.surface import HD95_RULES
@@ -29,6 +30,8 @@ METRIC_LABELS = {
 }
 DISTANCES = ("hd95", "assd")
 _MAP_METRICS = ("s_measure", "weighted_f", "mean_e_measure", "max_e_measure", "mae")
+
+Interval = dict[str, Any]  # mean, low and high; None where no image has a score
 
 MAX_SCORING_SIZE = 8192
 
@@ -65,6 +68,11 @@ class Scoring:
         with_maps = self.protocol == "pranet"
         return [name for name in METRIC_LABELS if with_maps or name not in _MAP_METRICS]
 
+    @property
+    def rewards_empty(self) -> bool:
+        """Whether two empty masks score as perfect, as the polyp literature has it."""
+        return self.protocol == "pranet"
+
     def shape(self, own: tuple[int, ...]) -> tuple[int, ...]:
         return (self.size, self.size) if self.size else own
 
@@ -84,6 +92,8 @@ def format_score(metric: str, value: float, sign: str = "") -> str:
     return f"{value:{sign}.{2 if metric in DISTANCES else 4}f}"
 
 
-def format_interval(metric: str, score: dict[str, float], sign: str = "") -> str:
+def format_interval(metric: str, score: Interval, sign: str = "") -> str:
+    if score["mean"] is None:
+        return "no score"
     mean, low, high = (format_score(metric, score[key], sign) for key in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"

@@ -1,6 +1,7 @@
 """From each image's row to the figures of a test set."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hst_jax.evaluation.cases import Row, class_suffixes
-from hst_jax.evaluation.protocols import Scoring
+from hst_jax.evaluation.protocols import Interval, Scoring
 from hst_jax.metrics import statistics
 from hst_jax.metrics.calibration import summarise_calibration
 from hst_jax.metrics.overlap import Counts, overlap_scores
@@ -24,19 +25,23 @@ def estimator(
 ) -> tuple[Table, Statistic]:
     """The columns and the function that give the protocol's figures, for one class or for all."""
     metrics = scoring.metrics
-    columns = [metric + (suffixes[0] if len(suffixes) == 1 else "") for metric in metrics]
-    if scoring.protocol == "pooled":
-        columns += [count + suffix for count in Counts._fields for suffix in suffixes]
+    own = suffixes[0] if len(suffixes) == 1 else ""
+    scores = np.array([[row[metric + own] for metric in metrics] for row in rows], float)
+    table = statistics.with_weights(scores)
+    if scoring.protocol != "pooled":
+        return table, statistics.weighted_means
 
-    def statistic(means: Float[np.ndarray, "draws columns"]) -> Float[np.ndarray, "draws metrics"]:
-        figures = means[:, : len(metrics)].copy()
-        if scoring.protocol == "pooled":
-            counts = np.split(means[:, len(metrics) :], len(Counts._fields), axis=1)
-            for metric, by_class in overlap_scores(*counts).items():
-                figures[:, metrics.index(metric)] = by_class.mean(axis=1)
+    def pooled(means: Float[np.ndarray, "draws columns"]) -> Float[np.ndarray, "draws metrics"]:
+        figures = statistics.weighted_means(means[:, : table.shape[1]])
+        counts = np.split(means[:, table.shape[1] :], len(Counts._fields), axis=1)
+        present = np.sum(counts, axis=0) > 0
+        for metric, by_class in overlap_scores(*counts).items():
+            sums = np.stack([(by_class * present).sum(axis=1), present.sum(axis=1)], axis=1)
+            figures[:, metrics.index(metric)] = statistics.weighted_means(sums)[:, 0]
         return figures
 
-    return np.array([[row[column] for column in columns] for row in rows], float), statistic
+    columns = [count + suffix for count in Counts._fields for suffix in suffixes]
+    return np.hstack([table, [[row[column] for column in columns] for row in rows]]), pooled
 
 
 def units_of(rows: Sequence[Row]) -> list[int]:
@@ -47,7 +52,14 @@ def figures(rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str]) -> d
     """Each metric's mean, low and high."""
     table, statistic = estimator(rows, scoring, suffixes)
     intervals = statistics.bootstrap(table, units_of(rows), statistic)
-    return dict(zip(scoring.metrics, intervals, strict=True))
+    return _by_metric(intervals, scoring)
+
+
+def _by_metric(intervals: Sequence[dict[str, float]], scoring: Scoring) -> dict[str, Interval]:
+    return {
+        metric: dict.fromkeys(interval) if math.isnan(interval["mean"]) else dict(interval)
+        for metric, interval in zip(scoring.metrics, intervals, strict=True)
+    }
 
 
 def summarise(rows: Sequence[Row], scoring: Scoring, class_names: Sequence[str]) -> dict[str, Any]:
@@ -55,6 +67,7 @@ def summarise(rows: Sequence[Row], scoring: Scoring, class_names: Sequence[str])
     suffixes = class_suffixes(class_names)
     summary = {
         "n": len(rows),
+        "n_scored": _scored(rows),
         **figures(rows, scoring, suffixes),
         "empty": _empty_cases(rows, suffixes),
         "intervals": describe_intervals(rows),
@@ -81,7 +94,9 @@ def average_of_sets(
         strata.append((table, units_of(rows), statistic))
     return {
         "n": sum(map(len, sets)),
-        **dict(zip(scoring.metrics, statistics.bootstrap_average(strata), strict=True)),
+        "n_scored": sum(map(_scored, sets)),
+        **_by_metric(statistics.bootstrap_average(strata), scoring),
+        "empty": _empty_cases([row for rows in sets for row in rows], class_suffixes(class_names)),
         "intervals": "95% bootstrap intervals, resampling each test set on its own",
     }
 
@@ -89,27 +104,38 @@ def average_of_sets(
 def describe_intervals(
     rows: Sequence[Row], kind: str = "95% bootstrap intervals, resampling"
 ) -> str:
-    count = len(set(units_of(rows)))
+    units = units_of(rows)
+    count = len(set(units))
     grouped = count < len(rows)
     text = f"{kind} {count} {'groups' if grouped else 'images'}"
     if len(rows) > 1 and all(row["group"] and row["group"] == rows[0]["group"] for row in rows):
         return f"{text} of one group: they say nothing about other groups"
-    return f"{text}: too few to trust them" if count < _FEW_UNITS else text
+    scored = len({unit for unit, row in zip(units, rows, strict=True) if _scored([row])})
+    if scored < count:
+        text += f", of which {scored} have a score"
+    return f"{text}: too few to trust them" if scored < _FEW_UNITS else text
 
 
-def _empty_cases(rows: Sequence[Row], suffixes: Sequence[str]) -> dict[str, int]:
+def _scored(rows: Sequence[Row]) -> int:
+    return sum(not math.isnan(row["dice"]) for row in rows)
+
+
+def _empty_cases(rows: Sequence[Row], suffixes: Sequence[str]) -> dict[str, Any]:
     kinds = []
     for row, suffix in itertools.product(rows, suffixes):
         found, wrong, missed = (row[count + suffix] for count in Counts._fields)
         kinds.append((found + missed > 0, found + wrong > 0))
+    kept, alarms = kinds.count((False, False)), kinds.count((False, True))
     return {
-        "both_empty": kinds.count((False, False)),
+        "both_empty": kept,
         "missed": kinds.count((True, False)),
-        "false_alarm": kinds.count((False, True)),
+        "false_alarm": alarms,
+        "kept_empty": kept / (kept + alarms) if kept + alarms else None,
     }
 
 
 def _by_size(rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str]) -> dict[str, Any]:
+    rows = [row for row in rows if _scored([row])]
     bands = np.searchsorted(list(_LESION_SIZES.values()), [row["truth_share"] for row in rows])
     return {
         name: {"n": len(members), "dice": figures(members, scoring, suffixes)["dice"]}

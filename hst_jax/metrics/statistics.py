@@ -16,6 +16,17 @@ _NO_VARIANCE = 1e-18  # keeps rounding from making equal results differ
 _LEAST_P = 1e-10
 
 
+def with_weights(scores: Float[np.ndarray, "images figures"]) -> Table:
+    """The scores with 0 for NaN, and beside them whether each counts: `weighted_means` reads it."""
+    return np.hstack([np.nan_to_num(scores), ~np.isnan(scores)])
+
+
+def weighted_means(means: Float[np.ndarray, "draws columns"]) -> Float[np.ndarray, "draws figures"]:
+    """Means over the images that have a score. A draw without one gives NaN, and is left out."""
+    totals, weights = np.split(means, 2, axis=1)
+    return np.divide(totals, weights, out=np.full_like(totals, np.nan), where=weights > 0)
+
+
 def resampling_units(ids: Sequence[str], groups: Sequence[str]) -> list[int]:
     """A number for each image, shared within a group. An image with no group stands alone.
 
@@ -40,8 +51,12 @@ def bootstrap_average(
     for table, units, statistic in strata:
         observed.append(statistic(table.mean(axis=0, keepdims=True))[0])
         draws.append(np.concatenate(list(map(statistic, _resampled_means(table, units, random)))))
-    means = np.mean(observed, axis=0)
-    lows, highs = np.percentile(np.mean(draws, axis=0), [2.5, 97.5], axis=0)
+    # A set in which no image has a score is left out of the average.
+    scored = [place for place, own in enumerate(observed) if not np.isnan(own).any()] or [0]
+    means = np.mean([observed[place] for place in scored], axis=0)
+    averages = np.mean([draws[place] for place in scored], axis=0)
+    usable = averages[~np.isnan(averages).any(axis=1)]
+    lows, highs = np.percentile(usable if len(usable) else [means], [2.5, 97.5], axis=0)
     # Rounding must not leave a figure outside an interval of no width.
     return [
         {"mean": float(mean), "low": float(min(low, mean)), "high": float(max(high, mean))}
@@ -65,7 +80,8 @@ def paired_difference(
     for swaps in _swaps(len(gaps)):
         moved = swaps @ gaps
         means = np.hstack([first.sum(axis=0) + moved, second.sum(axis=0) - moved]) / len(first)
-        as_extreme.append(np.abs(difference(means)) >= observed - 1e-9)
+        # A swap that leaves one side without a score errs on the side of a larger p.
+        as_extreme.append(~(np.abs(difference(means)) < observed - 1e-9))
     p_values = np.concatenate(as_extreme).mean(axis=0)
     return [{**each, "p": float(p)} for each, p in zip(intervals, p_values, strict=True)]
 
@@ -88,6 +104,7 @@ def difference_over_seeds(
     observed = gaps(table.mean(axis=0, keepdims=True))[:, 0]
     resampled = _resampled_means(table, units, np.random.default_rng(0))
     draws = np.concatenate(list(map(gaps, resampled)), axis=1)
+    draws = draws[:, ~np.isnan(draws).any(axis=(0, 2))]
     # The seeds' spread holds all of the test set's chance but for the part that they share.
     covariance = (draws.sum(axis=0).var(axis=0) - draws.var(axis=1).sum(axis=0)) / (
         seeds**2 - seeds

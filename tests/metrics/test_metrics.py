@@ -67,10 +67,10 @@ def test_a_miss_or_false_alarm_scores_zero_and_the_diagonal(missed):
         assert row[name] == (50 if name in ("hd95", "assd") else 0)
 
 
-def test_two_empty_masks_are_perfect():
-    row = score(box((0, 0), (0, 0)), box((0, 0), (0, 0)))
-    for name in Scoring().metrics:
-        assert row[name] == (0 if name in ("hd95", "assd") else 1)
+def test_two_empty_masks_have_no_score_except_under_pranet():
+    empty = box((0, 0), (0, 0))
+    assert all(np.isnan(score(empty, empty)[name]) for name in Scoring().metrics)
+    assert score(empty, empty, protocol="pranet")["surface_dice"] == 1
 
 
 @pytest.mark.parametrize("protocol", ["standard", "pranet"])
@@ -82,8 +82,9 @@ def test_two_empty_masks_are_perfect():
 def test_scores_are_finite_and_blind_to_ignored_pixels(protocol, labels, other, truth):
     row = score(labels.astype(np.uint8), truth, protocol=protocol)
     changed = np.where(truth == IGNORE, other, labels).astype(np.uint8)
-    assert score(changed, truth, protocol=protocol) == row
-    assert all(np.isfinite(value).all() for value in row.values() if not isinstance(value, str))
+    np.testing.assert_equal(score(changed, truth, protocol=protocol), row)
+    if protocol == "pranet" or (truth == 1).any() or labels[truth == 0].any():
+        assert all(np.isfinite(value).all() for value in row.values() if not isinstance(value, str))
 
 
 def test_several_classes_are_averaged_without_the_background():

@@ -14,6 +14,7 @@ from hst_jax.evaluation.comparison.comparable import Evaluation, read_comparable
 from hst_jax.evaluation.protocols import DISTANCES, format_interval, format_score, metric_label
 from hst_jax.evaluation.report import wording
 from hst_jax.evaluation.report.tables import Table
+from hst_jax.io.names import some
 from hst_jax.metrics import statistics
 
 Comparison = dict[str, Any]
@@ -76,7 +77,8 @@ def _refuse_repeats(runs: Sequence[Evaluation]) -> None:
     """One run under two seeds would hide their spread. Perfect or empty masks may tie."""
     seen: dict[tuple[float, ...], Evaluation] = {}
     for run in runs:
-        scores = tuple(row["dice"] for _, rows in sorted(run.sets.items()) for row in rows)
+        dice = [row["dice"] for _, rows in sorted(run.sets.items()) for row in rows]
+        scores = tuple(np.nan_to_num(dice, nan=1.0).tolist())
         earlier = seen.setdefault(scores, run)
         if earlier is not run and any(0 < score < 1 for score in scores):
             raise UserError(
@@ -101,6 +103,11 @@ def _compare_set(
 
     def estimator(run: Evaluation) -> tuple[statistics.Table, statistics.Statistic]:
         suffixes = class_suffixes(run.metrics["class_names"])
+        if all(np.isnan(row["dice"]) for row in run.sets[subset]):
+            raise UserError(
+                f"{f'{run.name} {subset}'.strip()} has no score: all its true and predicted masks "
+                "are empty.\nCompare on images that hold a foreground."
+            )
         return summary.estimator(run.sets[subset], scoring, suffixes)
 
     before, (statistic, *_) = zip(*map(estimator, baseline.runs), strict=True)
@@ -112,8 +119,8 @@ def _compare_set(
         return statistics.paired_difference(before[0], after[0], units, statistic)
 
     def figure(method: _Method, metric: str) -> float:
-        own = [run.metrics["subsets"][subset] if subset else run.metrics for run in method.runs]
-        return float(np.mean([each[metric]["mean"] for each in own]))
+        means = np.array([estimator(run)[0].mean(axis=0) for run in method.runs])
+        return float(statistic(means)[:, scoring.metrics.index(metric)].mean())
 
     differences = [difference_of(other) for other in others]
     comparisons = []
@@ -181,4 +188,8 @@ def _notes(methods: Sequence[_Method]) -> list[str]:
         else "p is of a two-sided paired permutation test on the same units."
     )
     runs = [run for method in methods for run in method.runs]
+    if former := [run.name for run in runs if folders.credits_empty_masks(run.metrics)]:
+        notes.append(
+            f"Rightly empty masks are left out here, but score 1 in the files of {some(former)}."
+        )
     return notes + list(dict.fromkeys(note for run in runs for note in run.metrics["notes"]))

@@ -31,8 +31,8 @@ class Example:
 
 
 def choose_examples(dice: Sequence[float]) -> dict[str, list[int]]:
-    """The indices of the worst, median and best images. None is shown twice."""
-    order = np.argsort(dice, kind="stable").tolist()
+    """The indices of the worst, median and best images that have a score. None is shown twice."""
+    order = [i for i in np.argsort(dice, kind="stable").tolist() if not np.isnan(dice[i])]
     count = min(_EXAMPLES_OF_A_KIND, max(1, len(order) // 3))
     if len(order) < 3:
         return dict(zip(("Worst", "Best"), ([index] for index in order), strict=False))
@@ -70,8 +70,8 @@ def render(
     drawn = {}
     if history:
         drawn["Learning curves"] = charts.learning_curves(history)
-    if rows:
-        drawn["Spread of scores"] = charts.spread([row["dice"] for row in rows])
+    if dice := [row["dice"] for row in rows if not np.isnan(row["dice"])]:
+        drawn["Spread of scores"] = charts.spread(dice)
         drawn["Scores by lesion size"] = charts.by_size(metrics["by_size"])
     if "calibration" in metrics:
         drawn["Calibration"] = charts.reliability(metrics["calibration"])
