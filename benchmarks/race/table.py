@@ -14,7 +14,7 @@ Record = dict[str, Any]  # of one run; "dice" is {set: {image id: Dice}}
 
 
 def render(ours: Sequence[Record], peer: Sequence[Record]) -> str:
-    """An image's score is its mean over the seeds. Intervals resample images, or their groups."""
+    """Scores are means over the seeds. Intervals resample images, or their groups."""
     rows = {"": ["hst-jax", "U-Net", "Difference"]}
     for label, key, unit, digits in (
         ("Size, px", "size", 1, 0),
@@ -31,17 +31,23 @@ def render(ours: Sequence[Record], peer: Sequence[Record]) -> str:
             np.array([[run["dice"][name][id_] for run in side] for id_ in groups])
             for side in (ours, peer)
         ]
-        means = [scores.mean(1, keepdims=True) for scores in by_seed]
-        (lead,) = statistics.paired_difference(means[1], means[0], units, _itself)
-        rows[f"{name.capitalize()} Dice by seed"] = [*(_listed(s.mean(0), 3) for s in by_seed), ""]
-        rows[f"{name.capitalize()} Dice"] = [
-            *(format_interval("dice", statistics.bootstrap(m, units, _itself)[0]) for m in means),
-            _described(lead),
-        ]
+        # Each side is a table for each seed; a rightly empty image has no score.
+        tables = [list(map(statistics.with_weights, np.hsplit(s, len(ours)))) for s in by_seed]
+        joined = [np.hstack(side) for side in tables]
+
+        def over_seeds(means: Float[np.ndarray, "draws columns"]) -> Float[np.ndarray, "draws 1"]:
+            return np.mean([*map(statistics.weighted_means, np.hsplit(means, len(ours)))], axis=0)
+
+        (lead,) = statistics.paired_difference(joined[1], joined[0], units, over_seeds)
+        title = f"{name.capitalize()} Dice"
+        rows[f"{title} by seed"] = [*(_listed(np.nanmean(s, axis=0), 3) for s in by_seed), ""]
+        intervals = (statistics.bootstrap(side, units, over_seeds)[0] for side in joined)
+        rows[title] = [*(format_interval("dice", each) for each in intervals), _described(lead)]
         if len(ours) > 1:
-            our_tables, peer_tables = (np.hsplit(scores, len(ours)) for scores in by_seed)
-            (lead,) = statistics.difference_over_seeds(peer_tables, our_tables, units, _itself)
-            rows[f"{name.capitalize()} Dice, with the seeds' spread"] = ["", "", _described(lead)]
+            (lead,) = statistics.difference_over_seeds(
+                tables[1], tables[0], units, statistics.weighted_means
+            )
+            rows[f"{title}, with the seeds' spread"] = ["", "", _described(lead)]
     header, *body = ([label, *cells] for label, cells in rows.items())
     return Table(header, body).render("markdown")
 
@@ -52,7 +58,3 @@ def _described(lead: dict[str, float]) -> str:
 
 def _listed(values: Sequence[float], digits: int) -> str:
     return ", ".join(f"{value:.{digits}f}" for value in values)
-
-
-def _itself(means: Float[np.ndarray, "draws 1"]) -> Float[np.ndarray, "draws 1"]:
-    return means

@@ -39,8 +39,8 @@ def test_a_missed_lesion_stays_in_every_mean(tmp_path, run_eval):
     truths = {"hit": bar(0, 9), "miss": bar(0, 9), "alarm": bar(0, 0), "none": bar(0, 0)}
     predictions = {"hit": bar(0, 9), "miss": bar(0, 0), "alarm": bar(0, 9), "none": bar(0, 0)}
     metrics = run_eval(*folder_flags(tmp_path, predictions, truths))
-    assert (metrics["dice"]["mean"], metrics["hd95"]["mean"]) == (0.5, 25)
-    assert metrics["empty"] == {"both_empty": 1, "missed": 1, "false_alarm": 1}
+    assert (metrics["dice"]["mean"], metrics["hd95"]["mean"]) == pytest.approx((1 / 3, 100 / 3))
+    assert metrics["empty"] == {"both_empty": 1, "missed": 1, "false_alarm": 1, "kept_empty": 0.5}
 
 
 SAVED_AS = {
@@ -219,7 +219,7 @@ def test_a_runs_mapping_survives_names_and_ignore(tmp_path, run_eval, refusal, f
     classes = ClassMap(("background", "one", "two"), values=(0, 1, 2))
     write_mask(tmp_path / "predictions/a.png", 2 * bar(10, 30), classes, tmp_path / "truth/a.png")
     scores = run_eval(*flags, flag)["classes"]
-    assert [each["dice"]["mean"] for each in scores.values()] == [1, 0.5]
+    assert [each["dice"]["mean"] for each in scores.values()] == [None, 0.5]
     assert ("tumour" in scores) == ("tumour" in flag)
     assert "3 classes" in refusal("eval", *flags, "--ignore=2", f"--out={tmp_path}/e")
 
