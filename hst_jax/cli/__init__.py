@@ -7,12 +7,14 @@ import re
 import sys
 from collections.abc import Sequence
 
+from hst_jax.console import printable
 from hst_jax.errors import UserError
 
 _COMMANDS = {
     "train": "train a model, or resume its run",
     "eval": "score a run, or any tool's predictions",
     "predict": "write masks for new images",
+    "accept": "let checked predictions serve as true masks",
     "check": "audit a data set before training",
     "compare": "compare evaluations image by image",
     "reproduce": "run a paper's folds or ablations and print its table",
@@ -39,12 +41,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(args, "overrides"):
         args.overrides = extra
     elif extra:
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+        parser.error(printable(f"unrecognized arguments: {' '.join(extra)}"))
     try:
         _check_homes(argv)
         return command.run(args) or 0
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

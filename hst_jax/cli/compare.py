@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from hst_jax.cli.arguments import add_format_argument
+from hst_jax.console import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
     from hst_jax.evaluation.comparison.compare import compare
 
     metrics, seeds = (listed.replace(",", " ").split() for listed in (args.metrics, args.seeds))
-    sys.stdout.write(compare(args.folders, metrics, args.format, seeds))
+    sys.stdout.write(printable(compare(args.folders, metrics, args.format, seeds)))

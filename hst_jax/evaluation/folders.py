@@ -1,5 +1,6 @@
 """The format of an evaluation folder."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,8 +12,8 @@ from etils import epath
 from hst_jax.errors import UserError
 from hst_jax.evaluation.cases import Row, with_class_means
 from hst_jax.evaluation.protocols import Scoring
+from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.spreadsheet import read_csv, write_csv
-from hst_jax.io.writing import replace_file
 
 Metrics = dict[str, Any]
 
@@ -20,6 +21,12 @@ METRICS_FILE = "metrics.json"
 ROWS_FILE = "per_image.csv"
 REPORT_FILE = "report.html"
 
+# What each file holds, in every version.
+_SIGNS = {
+    ROWS_FILE: b",truth_digest,",
+    REPORT_FILE: b"<footer>Written by hst-jax",
+    METRICS_FILE: b'"hd95_rule"',
+}
 _TEXT_COLUMNS = ("id", "group", "truth_digest", "protocol", "unit")
 
 
@@ -28,25 +35,34 @@ def subset_folder(folder: epath.Path, subset: str) -> epath.Path:
     return folder / re.sub(r'^\.|[\\/:*?"<>|%]', lambda found: f"%{ord(found[0]):02X}", subset)
 
 
+def open_output(path: epath.Path, subsets: Sequence[str]) -> OutputFolder:
+    """The folder, checked, with all of an earlier evaluation marked to go: its test sets too."""
+    out = OutputFolder(path, lambda file: _SIGNS[file.name] in file.read_bytes())
+    with contextlib.suppress(UserError, OSError):
+        subsets = [*subsets, *read_metrics(path).get("subsets", ())]
+    names = [_name(subset, file) for subset in dict.fromkeys([*subsets, ""]) for file in _SIGNS]
+    out.check(names)
+    for name in names:
+        out.remove(name)
+    return out
+
+
 def write_evaluation(
-    folder: epath.Path, metrics: Metrics, report: str, rows: Sequence[Row] = ()
+    out: OutputFolder, subset: str, metrics: Metrics, report: str, rows: Sequence[Row] = ()
 ) -> None:
     """metrics.json goes last, so a folder that has it is whole. A summary of sets has no rows."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in (METRICS_FILE, ROWS_FILE):
-        (folder / name).unlink(missing_ok=True)
     if rows:
         first = ["id", *scoring_of(metrics).metrics]
         rest = [k for k, value in rows[0].items() if k not in first and not isinstance(value, list)]
         method = {key: metrics[key] for key in ("protocol", "unit")}
         table = write_csv([*first, *rest, *method], (row | method for row in rows))
-        write_text(folder / ROWS_FILE, table)
-    write_text(folder / REPORT_FILE, report)
-    write_text(folder / METRICS_FILE, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+        out.write(_name(subset, ROWS_FILE), table)
+    out.write(_name(subset, REPORT_FILE), report)
+    out.write(_name(subset, METRICS_FILE), json.dumps(metrics, indent=2, allow_nan=False) + "\n")
 
 
-def write_text(path: epath.Path, text: str) -> None:
-    replace_file(path, text.encode(errors="backslashreplace"))
+def _name(subset: str, file: str) -> str:
+    return str(subset_folder(epath.Path(), subset) / file)
 
 
 def find_evaluation(path: str | os.PathLike[str]) -> epath.Path:

@@ -18,6 +18,8 @@ from hst_jax.evaluation.cases import Case, Row, score_case, with_max_e_measure
 from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.evaluation.report import page, wording
+from hst_jax.io.output_folder import OutputFolder
+from hst_jax.io.privacy import without_folders
 
 Spacing = tuple[float, float]
 
@@ -55,25 +57,30 @@ class _TestSet(NamedTuple):
 def score_and_report(predicted: PredictedSet, scoring: Scoring, out: epath.Path) -> Metrics:
     """Every host returns the metrics. The leader also writes and prints them."""
     samples = sorted(predicted.samples, key=lambda sample: (sample.subset, sample.id))
+    names = _set_names(samples)
+    with hosts.together():
+        if hosts.is_leader():  # before the work, so that a refusal comes at once
+            folder = folders.open_output(out, sorted(set(names)) if len(set(names)) > 1 else [])
     spacings, spacing_notes = _spacings(samples, scoring)
     rows = _score_on_all_hosts(predicted, samples, spacings, scoring)
-    sets = _test_sets(samples, rows, scoring)
+    sets = _test_sets(names, samples, rows, scoring)
 
     options = dataclasses.asdict(scoring) | {"spacing": scoring.spacing and list(scoring.spacing)}
     heading = {"protocol": options.pop("protocol")}
+    about = without_folders(predicted.about)
     context = {
         "unit": "mm" if spacings[0] else "px",
         "scoring": options,
         "class_names": list(predicted.class_names),
-        "about": predicted.about,
-        "notes": [*predicted.notes, *spacing_notes],
+        "about": about,
+        "notes": without_folders([*predicted.notes, *spacing_notes]),
     }
     by_set = {
         name: {
             **heading,
             **summary.summarise(own.rows, scoring, predicted.class_names),
             **context,
-            "about": predicted.about | ({"test set": name} if name else {}),
+            "about": about | ({"test set": name} if name else {}),
         }
         for name, own in sets.items()
     }
@@ -86,36 +93,40 @@ def score_and_report(predicted: PredictedSet, scoring: Scoring, out: epath.Path)
 
     with hosts.together():
         if hosts.is_leader():
-            _write(predicted, sets, metrics, out)
+            with folder:
+                _write(predicted, sets, metrics, folder)
             say(wording.printout(metrics))
             say(f"Report: {out / folders.REPORT_FILE}")
     return metrics
 
 
+def _set_names(samples: Sequence[LabelledImage]) -> list[str]:
+    unnamed = "other" if any(sample.subset for sample in samples) else ""
+    return [sample.subset or unnamed for sample in samples]
+
+
 def _test_sets(
-    samples: Sequence[LabelledImage], rows: Sequence[Row], scoring: Scoring
+    names: Sequence[str], samples: Sequence[LabelledImage], rows: Sequence[Row], scoring: Scoring
 ) -> dict[str, _TestSet]:
     sets: dict[str, _TestSet] = collections.defaultdict(lambda: _TestSet([], []))
-    unnamed = "other" if any(sample.subset for sample in samples) else ""
-    for sample, row in zip(samples, rows, strict=True):
-        sets[sample.subset or unnamed].samples.append(sample)
-        sets[sample.subset or unnamed].rows.append(row)
+    for name, sample, row in zip(names, samples, rows, strict=True):
+        sets[name].samples.append(sample)
+        sets[name].rows.append(row)
     if scoring.protocol == "pranet":
         return {name: own._replace(rows=with_max_e_measure(own.rows)) for name, own in sets.items()}
     return sets
 
 
 def _write(
-    predicted: PredictedSet, sets: dict[str, _TestSet], metrics: Metrics, out: epath.Path
+    predicted: PredictedSet, sets: dict[str, _TestSet], metrics: Metrics, out: OutputFolder
 ) -> None:
     several = len(sets) > 1
     for name, own in sets.items():
-        folder = folders.subset_folder(out, name) if several else out
         own_metrics = metrics["subsets"][name] if several else metrics
         html = page.render(own_metrics, own.rows, predicted.history, _examples(predicted, own))
-        folders.write_evaluation(folder, own_metrics, html, own.rows)
+        folders.write_evaluation(out, name if several else "", own_metrics, html, own.rows)
     if several:
-        folders.write_evaluation(out, metrics, page.render(metrics, (), predicted.history, {}))
+        folders.write_evaluation(out, "", metrics, page.render(metrics, (), predicted.history, {}))
 
 
 def _spacings(

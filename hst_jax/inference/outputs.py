@@ -2,17 +2,24 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+import functools
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from etils import epath
+
 from hst_jax.console import track
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.inference import review_table
-from hst_jax.inference.marked_png import is_of_another_image, kind_of, write_mask, write_png
+from hst_jax.inference import marked_png, review_table
 from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.segmenter import Image, PathLike, Segmenter, as_list
+from hst_jax.io import png_marks
+from hst_jax.io.decoding import decode
 from hst_jax.io.names import find_images, image_ids
+from hst_jax.io.output_folder import OutputFolder, free_name
 from hst_jax.io.overlay import overlay, to_bytes
 from hst_jax.io.writing import is_remote
 
@@ -39,11 +46,16 @@ def predict_files(
     if is_remote(out):
         raise UserError(f"--out is {out}, but predictions are written to a local folder.")
     folder = Path(out).expanduser()
-    paths = _find_inputs(as_list(images), folder)
+    shown = _find_inputs(as_list(images), folder)
+    paths = list(shown)
     ids = dict(zip(paths, image_ids(paths), strict=True))
-    places = _places(folder, extras, segmenter.classes.count)
-    _refuse_overwriting(ids, [place for each in places.values() for place in each])
-    earlier = review_table.read(folder)
+    places = _places(extras, segmenter.classes.count)
+    prefixes = ["", *(prefix for own in places.values() for prefix in own)]
+    _refuse_clashes(ids, folder, prefixes)
+    earlier = {f"{row['id']}.png": row for row in review_table.read(folder)}
+    outputs = OutputFolder(folder, functools.partial(_looks_ours, folder, earlier))
+    outputs.check(f"{prefix}{id_}.png" for id_ in ids.values() for prefix in prefixes)
+    unasked = [(kind, prefix) for kind, prefix in _earlier_places(folder) if prefix not in prefixes]
 
     problems: list[str] = []
     waiting: collections.deque[Path] = collections.deque()
@@ -58,20 +70,27 @@ def predict_files(
                 waiting.append(path)
                 yield image
 
-    rows = []
-    for prediction in segmenter.stream_decoded(readable(), batch_size):
-        path = waiting.popleft()
-        _write_outputs(segmenter, path, prediction, places, f"{ids[path]}.png")
-        rows.append(
-            {"id": ids[path], **review_table.describe(path, prediction, segmenter.classes.names)}
-        )
-    if rows:
-        review_table.write(folder, earlier, rows)
+    rows, classes = [], segmenter.classes
+    with outputs:
+        for prediction in segmenter.stream_decoded(readable(), batch_size):
+            path = waiting.popleft()
+            name = f"{ids[path]}.png"
+            outputs.write(name, marked_png.mask_png(prediction.labels, classes, path))
+            for prefix, content in _extras(segmenter, path, prediction, places):
+                outputs.write(prefix + name, content)
+            for kind, prefix in unasked:
+                if marked_png.is_outdated(folder / prefix / name, kind, prediction):
+                    outputs.remove(prefix + name)
+            row = review_table.describe(path, shown[path], prediction, classes.names)
+            rows.append({"id": ids[path], **row})
+        if rows:
+            review_table.write(outputs, rows)
     return Outcome(rows, problems)
 
 
-def _find_inputs(sources: Sequence[PathLike], out: Path) -> list[Path]:
-    found: dict[Path, Path] = {}
+def _find_inputs(sources: Sequence[PathLike], out: Path) -> dict[Path, Path]:
+    """Each image, with its path for the table, which lacks the folders above an absolute source."""
+    found: dict[Path, tuple[Path, Path]] = {}
     for source in (Path(each).expanduser() for each in sources):
         if not source.exists():
             raise UserError(f"{source} does not exist.\nGive an image file or a folder of images.")
@@ -81,51 +100,66 @@ def _find_inputs(sources: Sequence[PathLike], out: Path) -> list[Path]:
             inside = [
                 path
                 for path in find_images(source)
-                if not (path.resolve().is_relative_to(out.resolve()) and kind_of(path))
+                if not (path.resolve().is_relative_to(out.resolve()) and marked_png.kind_of(path))
             ]
         if not inside:
             raise UserError(f"{source} holds no images.")
-        found |= {path.absolute(): path for path in inside}
-    return list(found.values())
+        top = source.parent if source.is_absolute() else Path()
+        found |= {path.absolute(): (path, path.relative_to(top)) for path in inside}
+    return dict(found.values())
 
 
-def _places(out: Path, extras: Collection[str], classes: int) -> dict[str, list[Path]]:
-    """The folders for each kind of output. Several classes have a probability map each."""
-    places = {"mask": [out], **{extra: [out / extra] for extra in extras}}
+def _places(extras: Collection[str], classes: int) -> dict[str, list[str]]:
+    """The subfolders for each kind of extra. Several classes have a probability map each."""
+    places = {extra: [f"{extra}/"] for extra in extras}
     if "probabilities" in extras and classes > 2:
-        places["probabilities"] = [out / "probabilities" / str(label) for label in range(classes)]
+        places["probabilities"] = [f"probabilities/{label}/" for label in range(classes)]
     return places
 
 
-def _refuse_overwriting(ids: dict[Path, str], places: Sequence[Path]) -> None:
-    """Only an image's own earlier prediction may be replaced: the folder may hold true masks."""
-    remedy = "Nothing was written. Choose a new folder for --out."
+def _earlier_places(out: Path) -> list[tuple[str, str]]:
+    """Each subfolder in which an earlier command may have left extras, after their kind."""
+    places = [place for kind in EXTRAS for place in (out / kind, *out.glob(f"{kind}/[0-9]*/"))]
+    below = [place.relative_to(out) for place in places if place.is_dir()]
+    return [(place.parts[0], f"{place}/") for place in below]
+
+
+def _refuse_clashes(ids: dict[Path, str], out: Path, prefixes: Sequence[str]) -> None:
+    """An output may not take the place of an input, or of another image's output."""
+    remedy = f"Nothing was written. Use --out={shlex.quote(str(free_name(epath.Path(out))))}"
     inputs = {path.resolve() for path in ids}
     writers: dict[str, Path] = {}
     for path, id_ in ids.items():
-        for target in (place / f"{id_}.png" for place in places):
+        for target in (out / f"{prefix}{id_}.png" for prefix in prefixes):
             # Case is folded because macOS and Windows take A.png and a.png for one file.
             if (other := writers.setdefault(str(target).casefold(), path)) != path:
                 raise UserError(f"{other} and {path} would both write {target}.\nRename one.")
             if target.resolve() in inputs:
                 raise UserError(f"{target} is an input, and would be overwritten.\n{remedy}")
-            if target.exists() and not kind_of(target):
-                raise UserError(f"{target} exists and is no prediction of hst-jax.\n{remedy}")
-            if is_of_another_image(target, path):
+            if marked_png.is_of_another_image(target, path):
                 raise UserError(f"{target} is the mask of another image than {path}.\n{remedy}")
 
 
-def _write_outputs(
-    segmenter: Segmenter,
-    source: Path,
-    prediction: Prediction,
-    places: dict[str, list[Path]],
-    name: str,
-) -> None:
-    write_mask(places["mask"][0] / name, prediction.labels, segmenter.classes, source)
-    for plane, place in enumerate(places.get("probabilities", ())):
-        write_png(place / name, to_bytes(prediction.probabilities[plane]), "probabilities")
-    for place in places.get("uncertainty", ()):
-        write_png(place / name, to_bytes(prediction.uncertainty), "uncertainty")
-    for place in places.get("overlays", ()):
-        write_png(place / name, overlay(segmenter.decode(source), prediction.labels), "overlays")
+def _looks_ours(out: Path, rows: Mapping[str, review_table.Row], file: epath.Path) -> bool:
+    """Files of version 0.1.0 hold no digest, but a corrected mask seldom has the table's area."""
+    marks = png_marks.marks_of(file)
+    if png_marks.PIXELS in marks:
+        return png_marks.is_untouched(file)
+    if marks.get(png_marks.KIND) not in png_marks.MASK_KINDS:
+        return png_marks.KIND in marks
+    row = rows.get(str(Path(file).relative_to(out)), {})
+    return row.get("area_px") == str(np.count_nonzero(decode(Path(file)).pixels))
+
+
+def _extras(
+    segmenter: Segmenter, source: Path, prediction: Prediction, places: dict[str, list[str]]
+) -> Iterator[tuple[str, bytes]]:
+    for kind, prefixes in places.items():
+        for plane, prefix in enumerate(prefixes):
+            if kind == "overlays":
+                pixels = overlay(segmenter.decode(source), prediction.labels)
+            elif kind == "uncertainty":
+                pixels = to_bytes(prediction.uncertainty)
+            else:
+                pixels = to_bytes(prediction.probabilities[plane])
+            yield prefix, marked_png.extra_png(pixels, kind, prediction)

@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from etils import epath
 
 from hst_jax.errors import UserError
 from hst_jax.inference.prediction import Prediction
 from hst_jax.io.images import read_spacing
+from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.spreadsheet import read_csv, write_csv
-from hst_jax.io.writing import replace_file
 
 FILE_NAME = "predictions.csv"
+_CLASS_AREA = "area_px_"
 Row = dict[str, Any]
 
 
-def describe(path: Path, prediction: Prediction, class_names: Sequence[str]) -> Row:
+def describe(path: Path, shown: Path, prediction: Prediction, class_names: Sequence[str]) -> Row:
     labels, spacing = prediction.labels, read_spacing(path)
     area = int(np.count_nonzero(labels))
     row = {
@@ -27,11 +27,11 @@ def describe(path: Path, prediction: Prediction, class_names: Sequence[str]) -> 
         "area_mm2": round(area * spacing[0] * spacing[1], 3) if spacing else "",
         "height": labels.shape[0],
         "width": labels.shape[1],
-        "file": str(path),
+        "file": str(shown),
     }
     if len(class_names) > 2:
         for label, name in enumerate(class_names[1:], start=1):
-            row[f"area_px_{name}"] = int(np.count_nonzero(labels == label))
+            row[_CLASS_AREA + name] = int(np.count_nonzero(labels == label))
     return row
 
 
@@ -50,10 +50,12 @@ def read(folder: Path) -> list[Row]:
         ) from error
 
 
-def write(folder: Path, earlier: Sequence[Row], new: Sequence[Row]) -> None:
-    by_id = {row["id"]: row for row in earlier}
-    by_id |= {row["id"]: by_id.get(row["id"], {}) | row for row in new}
+def write(out: OutputFolder, new: Sequence[Row]) -> None:
+    """The table is read only now: a reviewer may have added to it while the model ran."""
+    by_id = {row["id"]: row for row in read(Path(out.path))}
+    for row in new:
+        earlier = by_id.get(row["id"], {})
+        by_id[row["id"]] = {k: v for k, v in earlier.items() if not k.startswith(_CLASS_AREA)} | row
     rows = sorted(by_id.values(), key=lambda row: row["confidence"])
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    text = write_csv(columns, rows)
-    replace_file(epath.Path(folder, FILE_NAME), text.encode(errors="backslashreplace"))
+    out.write(FILE_NAME, write_csv(columns, rows), merged=True)

@@ -77,7 +77,7 @@ def test_images_of_one_stem_get_a_mask_each(model, tmp_path):
 
 @pytest.mark.parametrize(
     ("out", "expected"),
-    [("in", "is an input"), ("link", "is an input"), ("truth", "no prediction of hst-jax")],
+    [("in", "is an input"), ("link", "is an input"), ("truth", "not known as hst-jax's")],
 )
 def test_inputs_and_true_masks_are_never_overwritten(model, tmp_path, out, expected):
     photographs(tmp_path, "in/a.jpg", "in/b.png", "truth/b.png")

@@ -1,7 +1,7 @@
 """One picture of many pairs, with each mask laid over its image as training will see it."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ _SIDE, _CAPTION, _COLUMNS = 192, 16, 8
 _SHOWN, _SHOWN_PAIRS = 32, 8
 
 
-def write_contact_sheet(found: Audit, samples: Sequence[Sample], path: Path) -> None:
+def contact_sheet_png(found: Audit, samples: Sequence[Sample]) -> bytes:
     """Pairs from the emptiest mask to the fullest, each class, and then some near duplicates."""
     by_id = {sample.id: sample for sample in samples}
     pixels = {name: np.array(found.pixels[name]) for name in by_id}
@@ -40,7 +40,9 @@ def write_contact_sheet(found: Audit, samples: Sequence[Sample], path: Path) -> 
         cell.paste(Image.fromarray(picture), (0, _CAPTION))
         ImageDraw.Draw(cell).text((2, 3), caption.encode(errors="replace").decode())
         sheet.paste(cell, (place % _COLUMNS * _SIDE, place // _COLUMNS * height))
-    sheet.save(path)
+    file = io.BytesIO()
+    sheet.save(file, "PNG")
+    return file.getvalue()
 
 
 def _thumbnail(sample: Sample) -> Picture:

@@ -1,0 +1,38 @@
+"""Keep the folders above a user's files, which may name people, out of what is shared."""
+
+import os
+import re
+from typing import Any
+
+_ABSOLUTE = re.compile(r"""(?<![^\s'"(\[=,])(?=/[\w.-][\w .-]*/)""")
+
+
+def without_folders(value: Any, below: str | os.PathLike[str] | None = None) -> Any:
+    """A JSON value in whose text each absolute path is cut to its last name.
+
+    A path in the folder `below` is cut to what follows that folder.
+    """
+    if isinstance(value, dict):
+        return {key: without_folders(each, below) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_folders(each, below) for each in value]
+    if not isinstance(value, str):
+        return value
+    top = os.path.join(os.path.abspath(below), "") if below else ""
+    start = 0
+    while found := _ABSOLUTE.search(value, start):
+        start, rest = found.start(), value[found.start() :]
+        is_below = top and rest.startswith(top)
+        value = value[:start] + (rest.removeprefix(top) if is_below else _from_last_name(rest))
+    return value
+
+
+def _from_last_name(text: str) -> str:
+    """Only the disk can tell a space in a folder's name from the end of the path."""
+    parts = re.split("/+", text)
+    depth = 1
+    while depth + 1 < len(parts) and parts[depth + 1][:1].strip():
+        if re.search(r"[\s,]", parts[depth]) and not os.path.isdir("/".join(parts[: depth + 1])):
+            break
+        depth += 1
+    return re.split("/+", text, maxsplit=depth)[-1]
