@@ -2,6 +2,7 @@
 
 import argparse
 import posixpath
+import re
 from collections.abc import Sequence
 
 from etils import epath
@@ -16,8 +17,9 @@ from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.evaluation.comparison.paper_table import Result, paper_table
 from hst_jax.evaluation.comparison.published import NO_PAPER, PAPER_TABLES, PaperTable
-from hst_jax.evaluation.folders import write_text
 from hst_jax.evaluation.report.tables import FORMATS
+from hst_jax.io.output_folder import OutputFolder
+from hst_jax.io.privacy import without_folders
 from hst_jax.runs.folder import default_workdir
 
 _BASELINES = ("unet", "swin_unet")
@@ -57,6 +59,11 @@ def run(args: argparse.Namespace) -> None:
         for variant, presets in _variants(base, paper, args.ablations, args.baselines).items()
     }
     runs = {workdir: config for folds in plan.values() for workdir, config in folds.items()}
+    options = [option for option in ("ablations", "baselines") if getattr(args, option)]
+    name = "_".join([base.name, *base.presets, *options])
+    files = {format: f"{name}.{suffix}" for format, suffix in FORMATS.items()}
+    tables = OutputFolder(root, _looks_like_a_table, instead="")
+    tables.check(files.values())
     for number, (workdir, config) in enumerate(runs.items(), start=1):
         say(f"\nRun {number} of {len(runs)}: {workdir}")
         hst_jax.train(config, workdir)
@@ -69,12 +76,15 @@ def run(args: argparse.Namespace) -> None:
     if not hosts.is_leader():
         return
     notes = _notes(next(iter(runs.values())), paper, args.baselines)
-    table = paper_table(results, paper, notes)
-    options = [option for option in ("ablations", "baselines") if getattr(args, option)]
-    name = "_".join([base.name, *base.presets, *options])
-    for format, suffix in FORMATS.items():
-        write_text(root / f"{name}.{suffix}", table.render(format))
+    table = paper_table(results, paper, without_folders(notes))
+    with tables:
+        for format, file in files.items():
+            tables.write(file, table.render(format))
     say(f"\n{table.render(args.format)}\nSaved as {root / name}.md, .csv and .tex.")
+
+
+def _looks_like_a_table(file: epath.Path) -> bool:
+    return bool(re.search(rb"Model\W+Protocol\W+Test set", file.read_bytes()))
 
 
 def _variants(

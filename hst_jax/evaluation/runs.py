@@ -102,7 +102,7 @@ def evaluate(
         "config": " + ".join(dict.fromkeys(_config_name(run) for run in runs)),
         "run": " + ".join(os.fspath(path) for path in paths),
         "weights of step": " + ".join(map(str, segmenter.steps)),
-        **({"data": os.fspath(_located(data))} if data else {"split": split}),
+        **(_named(_located(data)) if data else {"split": split}),
         **({"averaged over": "flips"} if flips else {}),
     }
     predicted_set = PredictedSet(
@@ -121,6 +121,11 @@ def _located(data: PathLike) -> Path:
     return Path(data).expanduser().resolve()
 
 
+def _named(place: Path) -> dict[str, str]:
+    """Tells data of one name apart, without showing where it lies."""
+    return {"data": place.name, "place": digest_of(str(place))[:6]}
+
+
 def _default_folder(run: Run, split: str, data: PathLike | None) -> epath.Path:
     """Scores of one set of images never replace those of another."""
     if not data:
@@ -128,9 +133,11 @@ def _default_folder(run: Run, split: str, data: PathLike | None) -> epath.Path:
     place = _located(data)
     folder = run.path / f"eval-{place.name}"
     is_reserved = place.name.casefold() in ("validation", *PROTOCOLS)  # as `reproduce` writes
-    is_used = (folder / METRICS_FILE).exists()
-    if is_reserved or (is_used and read_metrics(folder)["about"].get("data") != str(place)):
-        return run.path / f"{folder.name}-{digest_of(str(place))[:6]}"
+    own = _named(place)
+    about = read_metrics(folder)["about"] if (folder / METRICS_FILE).exists() else own
+    # Version 0.1.0 stored the whole path.
+    if is_reserved or not (about.get("place") == own["place"] or about.get("data") == str(place)):
+        return run.path / f"{folder.name}-{own['place']}"
     return folder
 
 

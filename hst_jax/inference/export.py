@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.inference.segmenter import PathLike, forward_function
-from hst_jax.io.writing import replace_file
+from hst_jax.io.output_folder import OutputFolder, free_name
 from hst_jax.ops.platforms import default_forms
 from hst_jax.runs.weights import StoredWeights, load_weights
 
@@ -47,6 +47,8 @@ def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
     path = epath.Path(out).expanduser()
     if path.is_dir() or path.suffix == ".safetensors":
         raise UserError(f"{path} is a folder or a weights file.\nUse --out=model.{format}.")
+    folder = OutputFolder(path.parent, instead=str(free_name(path, path.suffix)))
+    folder.check([path.name])
     stored = load_weights(workdir)
     weight_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(stored.variables))
     if weight_bytes > _MAX_WEIGHT_BYTES:
@@ -59,8 +61,8 @@ def export(workdir: PathLike, out: PathLike, format: str = "onnx") -> Exported:
         content = write(functools.partial(forward, jax.device_put(stored.variables)), stored)
         reference = functools.partial(jax.jit(forward), stored.variables)
         difference = _check(open_runner(content), reference, stored.size)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path, content)
+    with folder:
+        folder.write(path.name, content)
     return Exported(path, stored.size, tuple(ClassMap.from_json(stored.classes).names), difference)
 
 
@@ -83,7 +85,14 @@ def _check(exported: Runner, reference: Runner, size: int) -> float:
 def _write_stablehlo(model: Model, stored: StoredWeights) -> bytes:
     shape = jax.export.symbolic_shape(f"batch, {stored.size}, {stored.size}, 3")
     exporter = jax.export.export(jax.jit(model), platforms=("cpu", "cuda", "tpu"))
-    return bytes(exporter(jax.ShapeDtypeStruct(shape, np.float32)).serialize())
+    # Each operation names its source file, by default with all the folders above it.
+    option = "jax_hlo_source_file_canonicalization_regex"
+    before = getattr(jax.config, option)
+    jax.config.update(option, ".*/")
+    try:
+        return bytes(exporter(jax.ShapeDtypeStruct(shape, np.float32)).serialize())
+    finally:
+        jax.config.update(option, before)
 
 
 def _open_stablehlo(content: bytes) -> Runner:

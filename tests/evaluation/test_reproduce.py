@@ -53,6 +53,9 @@ def test_ablations_stand_beside_the_papers_figures_at_its_size(tmp_path, trained
 
     at_512 = evaluate(tmp_path / "runs/covid_ct_tiny_paper_split", size=512, out=tmp_path / "e")
     assert rows[0]["HD95 (px)"].startswith(f"{at_512['hd95']['mean']:.2f} [")
+    (tmp_path / "runs/covid_ct_tiny.md").write_text("my own")
+    assert main(["reproduce", "--config=covid_ct:tiny", f"--workdir={tmp_path}/runs"]) == 1
+    assert len(trained) == len(rows)
     notes = capsys.readouterr().out.partition("Dice, paper")[2]
     for expected in ("512x512", "train.steps=2", "9:1 split is not published"):
         assert expected in notes

@@ -115,6 +115,8 @@ def test_several_test_sets_get_a_folder_each_and_a_plain_average(tmp_path, run, 
     capsys.readouterr()
     assert main(["compare", str(out), str(out), "--metrics=dice", "--format=csv"]) == 0
     assert len(capsys.readouterr().out.splitlines()) == 3
+    hst_jax.evaluate(run, out=out)
+    assert not (out / "Kvasir").exists()
 
 
 def test_an_ensemble_is_not_scored_on_a_members_training_images(tmp_path, run):
