@@ -29,6 +29,7 @@ from hst_jax.inference.marked_png import classes_of
 from hst_jax.inference.masks import upsample
 from hst_jax.io.images import read_image, read_patient, read_spacing
 from hst_jax.io.names import image_ids, mask_stem, some
+from hst_jax.io.png_marks import untouched_predictions
 
 PathLike = str | os.PathLike[str]
 
@@ -76,6 +77,8 @@ def evaluate_predictions(
     truth_folder = Path(truth).expanduser()
     truths = pairing.list_folder(truth_folder)
     predicted, notes = _predictions_of(truths, truth_folder, predictions, only_predicted)
+    if problems := untouched_predictions(predicted):
+        raise UserError(problems[0])
     pictures = _images_of(list(predicted), truth_folder, images) if images else {}
     pairs = [
         _Pair(entry.id, entry.group, entry.mask, predicted[entry.mask], pictures.get(entry.mask))

@@ -19,6 +19,7 @@ from hst_jax.data.store import key_of, local_cache, recall, remember
 from hst_jax.errors import UserError
 from hst_jax.io.mask_values import NOISE, MaskPixels
 from hst_jax.io.names import some
+from hst_jax.io.png_marks import untouched_predictions
 from hst_jax.parallel import in_parallel
 
 
@@ -53,7 +54,7 @@ class Audit:
 def audit(listing: Listing, settings: DataSettings, classes: ClassMap | None = None) -> Audit:
     """Examine every pair. What is wrong goes to `listing.problems`, so that all is told at once."""
     facts, problems = survey(listing.entries, settings)
-    listing.problems += problems
+    listing.problems += problems + untouched_predictions(entry.mask for entry in listing.entries)
     found = Audit(listing, len(listing.entries), facts, classes)
     listing.entries = [entry for entry in listing.entries if entry.id in facts]
     if not facts:
