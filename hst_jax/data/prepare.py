@@ -4,6 +4,7 @@ TFDS's own builders shuffle through TensorFlow once a split passes 1 GB. Here re
 straight into shards, in order, and TFDS describes and reads them.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -153,9 +154,10 @@ def _write_shards(records: Iterable[bytes], count: int, template: Any) -> Any:
     for shard, numbered in shards:
         writer = ArrayRecordWriter(os.fspath(paths[shard]), "group_size:1,uncompressed")
         try:
-            for _, record in numbered:
-                writer.write(record)
-        finally:
-            writer.close()
+            with contextlib.closing(writer):
+                for _, record in numbered:
+                    writer.write(record)
+        except RuntimeError as error:  # ArrayRecord's type for a failed write; it names the file
+            raise OSError(f"{error}.\nMake room there, or set --config.data.cache_dir.") from error
     size = sum(os.path.getsize(path) for path in paths)
     return tfds.core.SplitInfo(template.split, lengths, size, filename_template=template)

@@ -56,6 +56,10 @@ def built_once(folder: Path, build: Callable[[Path], None]) -> Path:
         try:
             build(partial)
             partial.rename(folder)
+        except OSError as error:
+            if error.errno and not error.filename:  # as of a write to a full disk
+                error.filename = str(folder)
+            raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return folder
