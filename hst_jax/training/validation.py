@@ -31,9 +31,17 @@ class Validator:
         self._forward = jax.jit(self._logits, out_shardings=sharding.batch_sharding(trainer.mesh))
         # The file is the record of the best score: it may be newer than the last checkpoint.
         self.best = hosts.gather(self._stored_score() if hosts.is_leader() else None)[0]
+        # Version 0.1.0 stored a score to which a rightly absent class had added 1.
+        self._rescore = self.best is not None and not all(
+            np.isin(range(1, classes.count), source[i]["mask"]).all() for i in range(len(source))
+        )
 
     def validate(self, step: int, state: TrainState) -> float:
-        dice = self._mean_dice(state)
+        if self._rescore:
+            self._rescore, stored = False, load_weights(self._path).variables
+            shardings = jax.tree.map(lambda leaf: leaf.sharding, state.variables)
+            self.best = self._mean_dice(jax.device_put(stored, shardings))
+        dice = self._mean_dice(state.variables)
         if self.best is None or dice >= self.best:
             self.best = dice
             self._save(step, state, dice)
@@ -48,7 +56,7 @@ class Validator:
         with sharding.products_in(dtype):
             return cast(Logits, model.apply(variables, to_unit_rgb(images))).main
 
-    def _mean_dice(self, state: TrainState) -> float:
+    def _mean_dice(self, variables: Any) -> float:
         count = len(self._source)
         batch_size = self._trainer.config.train.batch_size // self._trainer.micro_batches
         classes, scores = range(1, self._classes.count), []
@@ -58,7 +66,7 @@ class Validator:
             records = [self._source[min(index, count - 1)] for index in indices]
             images = np.stack([record["image"] for record in records])
             images = sharding.place_batch(self._trainer.mesh, images)
-            logits = sharding.host_rows(self._forward(state.variables, images))
+            logits = sharding.host_rows(self._forward(variables, images))
             for index, record, image_logits in zip(indices, records, logits, strict=True):
                 if index < count:
                     labels = labels_from_logits(image_logits, record["mask"].shape)

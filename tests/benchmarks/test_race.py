@@ -35,3 +35,11 @@ def test_the_seeds_spread_has_a_row_of_its_own():
     low, high = stats.ttest_1samp(leads, 0).confidence_interval()
     row = next(line for line in text.splitlines() if "spread" in line)
     assert f"+0.0400 [{low:+.4f}, {high:+.4f}]" in row
+
+
+def test_a_rightly_empty_image_counts_for_neither_side():
+    ours = [record([0.5, 0.7, np.nan]), record([0.6, 0.8, np.nan])]
+    peer = [record([0.5, 0.7, 0.0]), record([0.6, 0.8, np.nan])]
+    text = render(ours, peer)
+    assert "nan" not in text
+    assert all(cell in text for cell in ("0.600, 0.700", "0.400, 0.700", "+0.1000 ["))
