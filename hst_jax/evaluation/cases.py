@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ from jaxtyping import Float, UInt8
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.inference.masks import Shape
 from hst_jax.labels import IGNORE
-from hst_jax.metrics import maps
+from hst_jax.metrics import maps, mean_over_cases
 from hst_jax.metrics.calibration import calibration_bins
-from hst_jax.metrics.overlap import count_pixels, overlap_scores
+from hst_jax.metrics.overlap import Counts, count_pixels, overlap_scores
 from hst_jax.metrics.surface import surface_scores
 
 Labels = UInt8[np.ndarray, "H W"]
@@ -53,17 +54,12 @@ def score_case(
     if spacing:
         step = tuple(np.multiply(spacing, case.own_shape) / case.truth.shape)
     labels = np.where(case.truth == IGNORE, 0, case.labels)
-    by_class = {
-        suffix: _score_class(labels, case.truth, label, scoring, step)
-        for label, suffix in enumerate(class_suffixes(class_names), start=1)
-    }
-    row: Row = {
-        metric: float(np.mean([scores[metric] for scores in by_class.values()]))
-        for metric in scoring.metrics
-        if all(metric in scores for scores in by_class.values())
-    }
-    for suffix, scores in by_class.items():
+    row: Row = {}
+    for label, suffix in enumerate(class_suffixes(class_names), start=1):
+        scores = _score_class(labels, case.truth, label, scoring, step)
         row |= {name + suffix: value for name, value in scores.items()}
+    if not scoring.rewards_empty:
+        row = with_class_means(row, class_names, scoring)
     if scoring.protocol == "pranet":
         row |= _score_map(case)
     if case.probabilities is not None:
@@ -74,14 +70,24 @@ def score_case(
     return row
 
 
+def with_class_means(row: Row, class_names: Sequence[str], scoring: Scoring) -> Row:
+    """A class that truth and prediction both lack has no scores, and stays out of the means."""
+    row, suffixes = dict(row), class_suffixes(class_names)
+    for suffix in suffixes:
+        if not any(row[count + suffix] for count in Counts._fields):
+            row |= {metric + suffix: math.nan for metric in scoring.metrics}
+    for metric in scoring.metrics:
+        row[metric] = mean_over_cases(row[metric + suffix] for suffix in suffixes)
+    return row
+
+
 def _score_class(
     labels: Labels, truth: Labels, label: int, scoring: Scoring, step: tuple[float, float]
 ) -> Row:
-    counts = count_pixels(labels, truth, label)
+    masks = labels == label, truth == label
+    counts = count_pixels(*masks)
     overlap = {name: float(value) for name, value in overlap_scores(*counts).items()}
-    surface = surface_scores(
-        labels == label, truth == label, step, scoring.tolerance, scoring.hd95_rule
-    )
+    surface = surface_scores(*masks, step, scoring.tolerance, scoring.hd95_rule)
     kept = overlap["iou"] if overlap["iou"] >= JACCARD_THRESHOLD else 0.0
     return {**overlap, **surface, "thresholded_jaccard": kept, **counts._asdict()}
 

@@ -20,7 +20,7 @@ from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.folders import METRICS_FILE, Metrics, read_metrics
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
-from hst_jax.evaluation.scoring import Subject, score_subject
+from hst_jax.evaluation.scoring import PredictedSet, score_and_report
 from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
 from hst_jax.io.names import some
 from hst_jax.runs.folder import Run
@@ -112,10 +112,10 @@ def evaluate(
         "config": " + ".join(dict.fromkeys(_config_name(run) for run in runs)),
         "run": " + ".join(os.fspath(path) for path in paths),
         "weights of step": " + ".join(map(str, segmenter.steps)),
-        **({"data": os.fspath(_located(data))} if data else {"split": split}),
+        **(_named(_located(data)) if data else {"split": split}),
         **({"averaged over": "flips"} if flips else {}),
     }
-    subject = Subject(
+    predicted_set = PredictedSet(
         samples=dataset.splits[split],
         cases=functools.partial(_cases, segmenter, scoring, batch_size),
         class_names=segmenter.classes.names,
@@ -124,11 +124,16 @@ def evaluate(
         history=runs[0].history() if len(runs) == 1 else (),
     )
     folder = epath.Path(out).expanduser() if out else _default_folder(runs[0], split, data)
-    return score_subject(subject, scoring, folder)
+    return score_and_report(predicted_set, scoring, folder)
 
 
 def _located(data: PathLike) -> Path:
     return Path(data).expanduser().resolve()
+
+
+def _named(place: Path) -> dict[str, str]:
+    """Tells data of one name apart, without showing where it lies."""
+    return {"data": place.name, "place": digest_of(str(place))[:6]}
 
 
 def _default_folder(run: Run, split: str, data: PathLike | None) -> epath.Path:
@@ -138,9 +143,11 @@ def _default_folder(run: Run, split: str, data: PathLike | None) -> epath.Path:
     place = _located(data)
     folder = run.path / f"eval-{place.name}"
     is_reserved = place.name.casefold() in ("validation", *PROTOCOLS)  # as `reproduce` writes
-    is_used = (folder / METRICS_FILE).exists()
-    if is_reserved or (is_used and read_metrics(folder)["about"].get("data") != str(place)):
-        return run.path / f"{folder.name}-{digest_of(str(place))[:6]}"
+    own = _named(place)
+    about = read_metrics(folder)["about"] if (folder / METRICS_FILE).exists() else own
+    # Version 0.1.0 stored the whole path.
+    if is_reserved or not (about.get("place") == own["place"] or about.get("data") == str(place)):
+        return run.path / f"{folder.name}-{own['place']}"
     return folder
 
 

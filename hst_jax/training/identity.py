@@ -9,7 +9,8 @@ from etils import epath
 
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
-from hst_jax.data.dataset import Dataset, seen_before
+from hst_jax.data.class_map import ClassMap
+from hst_jax.data.dataset import Dataset, load_stored, seen_before
 from hst_jax.data.patients import patient_hashes
 from hst_jax.errors import UserError
 from hst_jax.runs.folder import Run
@@ -45,19 +46,27 @@ def record(run: Run, settings: Settings, chosen: Collection[str], dataset: Datas
     run.create(settings.to_dict() | {"command": {"chosen": sorted(chosen)}}, splits, data)
 
 
+def own_data(run: Run, settings: Settings) -> Dataset:
+    """In the run's own split and classes, whatever a new run would draw or infer."""
+    try:
+        classes = ClassMap.from_json(load_weights(run.path).classes)
+    except UserError:  # it has no whole weights yet
+        classes = None
+    try:
+        return load_stored(settings.data, classes, run.splits(), run.data()["fingerprint"])
+    except UserError as error:
+        raise UserError(
+            f"{error}\nTo resume {run.path}, give the data that it began with as "
+            "--config.data.root=FOLDER. For other data, give another --workdir."
+        ) from error
+
+
 def check_same_inputs(run: Run, settings: Settings, dataset: Dataset) -> None:
     data, source = run.data(), run.settings().init_from
     if data["fingerprint"] != dataset.fingerprint:
-        refuse(run, [f"the data differs: {_data_difference(run, dataset)}"])
+        refuse(run, ["the data differs"])
     if settings.init_from != source and data["init_from_digest"] != _digest(settings.init_from):
         refuse(run, [f"init_from holds other weights than {source} did"])
-
-
-def _data_difference(run: Run, dataset: Dataset) -> str:
-    for name, ids in run.splits().items():
-        if changed := set(ids) ^ {sample.id for sample in dataset.splits[name]}:
-            return f"{len(changed)} images joined or left '{name}', such as {min(changed)}"
-    return "the names are the same, but the content of an image or mask changed"
 
 
 def _digest(source: str) -> str:

@@ -109,7 +109,7 @@ def _train(
     sharding.enable_compilation_cache()
 
     with hosts.leader_first():
-        dataset = load_dataset(settings.data)
+        dataset = identity.own_data(run, settings) if is_resumed else load_dataset(settings.data)
     if dataset.classes.ignore and not can_ignore:
         raise UserError("The masks have pixels to ignore, so the loss needs an argument `ignore`.")
     resolved: dict[str, Any] = {"train.steps": settings.train.length(len(dataset.splits["train"]))}

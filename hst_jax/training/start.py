@@ -34,20 +34,18 @@ def open_state(
     state = checkpoints.restore_latest(trainer.abstract_state)
     if state is not None:
         say(f"resumed from step {int(state.step)}")
-        with hosts.together():
-            if hosts.is_leader():
-                run.update(settings)
-        return state
-    with hosts.leader_first():
-        given = (
-            _from_run(trainer, settings) if settings.init_from else _pretrained(trainer, settings)
-        )
+    else:
+        with hosts.leader_first():
+            given = (_from_run if settings.init_from else _pretrained)(trainer, settings)
+        state = trainer.init(traverse_util.unflatten_dict(given))
     with hosts.together():
-        if hosts.is_leader():
+        if hosts.is_leader() and identity.holds_results(run):
+            run.update(settings)
+        elif hosts.is_leader():
             identity.record(run, settings, chosen, dataset)
     if not all(hosts.gather(run.is_readable())):
         raise UserError(f"Not every host sees {run.path}. Give a --workdir that all hosts share.")
-    return trainer.init(traverse_util.unflatten_dict(given))
+    return state
 
 
 def _pretrained(trainer: Trainer, settings: Settings) -> Arrays:

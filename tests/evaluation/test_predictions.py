@@ -8,7 +8,8 @@ import tifffile
 from PIL import Image
 
 from hst_jax.data.class_map import ClassMap
-from hst_jax.inference.marked_png import write_mask
+from hst_jax.inference.marked_png import mask_png
+from hst_jax.io.writing import replace_file
 from tests.data.builders import write_dicom
 from tests.evaluation.drawing import bar, folder_flags, save
 
@@ -39,8 +40,8 @@ def test_a_missed_lesion_stays_in_every_mean(tmp_path, run_eval):
     truths = {"hit": bar(0, 9), "miss": bar(0, 9), "alarm": bar(0, 0), "none": bar(0, 0)}
     predictions = {"hit": bar(0, 9), "miss": bar(0, 0), "alarm": bar(0, 9), "none": bar(0, 0)}
     metrics = run_eval(*folder_flags(tmp_path, predictions, truths))
-    assert (metrics["dice"]["mean"], metrics["hd95"]["mean"]) == (0.5, 25)
-    assert metrics["empty"] == {"both_empty": 1, "missed": 1, "false_alarm": 1}
+    assert (metrics["dice"]["mean"], metrics["hd95"]["mean"]) == pytest.approx((1 / 3, 100 / 3))
+    assert metrics["empty"] == {"both_empty": 1, "missed": 1, "false_alarm": 1, "kept_empty": 0.5}
 
 
 SAVED_AS = {
@@ -193,7 +194,7 @@ def test_a_background_that_is_not_black(tmp_path, run_eval, colours, flags):
     assert run_eval(*folders, *flags)["dice"]["mean"] == 0.75
     for name, mask in PREDICTIONS.items():
         path = tmp_path / f"predictions/{name}.png"
-        write_mask(path, mask, ClassMap.binary(), path)
+        path.write_bytes(mask_png(mask, ClassMap.binary(), path))
     assert run_eval(*folders, *flags)["dice"]["mean"] == 0.75
 
 
@@ -217,9 +218,10 @@ def test_white_is_zero_tiffs_are_read_as_they_are_shown(tmp_path, run_eval):
 def test_a_runs_mapping_survives_names_and_ignore(tmp_path, run_eval, refusal, flag):
     flags = folder_flags(tmp_path, {}, {"a": Image.fromarray(2 * bar(0, 20))})
     classes = ClassMap(("background", "one", "two"), values=(0, 1, 2))
-    write_mask(tmp_path / "predictions/a.png", 2 * bar(10, 30), classes, tmp_path / "truth/a.png")
+    content = mask_png(2 * bar(10, 30), classes, tmp_path / "truth/a.png")
+    replace_file(tmp_path / "predictions/a.png", content)
     scores = run_eval(*flags, flag)["classes"]
-    assert [each["dice"]["mean"] for each in scores.values()] == [1, 0.5]
+    assert [each["dice"]["mean"] for each in scores.values()] == [None, 0.5]
     assert ("tumour" in scores) == ("tumour" in flag)
     assert "3 classes" in refusal("eval", *flags, "--ignore=2", f"--out={tmp_path}/e")
 

@@ -209,7 +209,7 @@ def test_data_is_known_by_content_not_place(tmp_path, capsys):
     assert hst_jax.evaluate(tmp_path / "run")["n"] == len(Run(tmp_path / "run").splits()["test"])
 
     Image.new("L", (40, 32)).save(tmp_path / "there/masks/3.png")
-    with pytest.raises(UserError, match="content of an image or mask changed"):
+    with pytest.raises(UserError, match="an image or a mask is not"):
         train(tmp_path / "run", changes)
 
 

@@ -21,6 +21,7 @@ from hst_jax.data.store import key_of, local_cache, recall, remember
 from hst_jax.errors import UserError
 from hst_jax.io.mask_values import MaskPixels
 from hst_jax.io.names import some
+from hst_jax.io.png_marks import untouched_predictions
 from hst_jax.parallel import in_parallel
 
 
@@ -67,6 +68,7 @@ def audit(
     was settled when it began.
     """
     facts, problems = survey(listing.entries, settings)
+    listing.problems += untouched_predictions(entry.mask for entry in listing.entries)
     found = Audit(listing, len(listing.entries), facts, classes)
     found.report(problems)
     listing.entries = [entry for entry in listing.entries if entry.id in facts]
