@@ -34,6 +34,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # PyTorch gets an environment of its own: its CUDA libraries would clash with JAX's.
 $(PEER_VENV)/installed: pyproject.toml requirements.txt benchmarks/requirements.txt

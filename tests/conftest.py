@@ -6,11 +6,15 @@ from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import HealthCheck, settings
 
+from tests import shapes
+
 # Before JAX starts: every test shards over two devices, whatever the machine has.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # The tests' models are tiny, so nearly all of their time would go into optimising the code.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+shapes.check_annotations()
 
 settings.register_profile(
     "quick",

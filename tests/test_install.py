@@ -19,7 +19,7 @@ def test_help_and_reading_images_do_not_wait_for_jax():
 
 
 @pytest.mark.full
-def test_the_wheel_trains_and_evaluates_in_any_folder(tmp_path):
+def test_the_wheel_trains_evaluates_and_runs_the_guide_in_any_folder(tmp_path):
     source = clone(tmp_path / "source")
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
@@ -38,6 +38,12 @@ def test_the_wheel_trains_and_evaluates_in_any_folder(tmp_path):
     python("-m", "hst_jax", "train", "--config=demo:unet,tiny")
     python("-m", "hst_jax", "eval", "--workdir=runs/demo_unet_tiny")
     assert json.loads((tmp_path / "runs/demo_unet_tiny/eval/metrics.json").read_text())["n"] == 2
+
+    modules = {path.relative_to(ROOT) for path in ROOT.glob("hst_jax/**/*.py")}
+    assert [module for module in modules if not (tmp_path / "site" / module).exists()] == []
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    assert len(examples) == 6
+    python("-c", "\n".join(examples))
 
 
 def test_requirements_pin_all_that_the_package_needs():

@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.gpu_check.context import SHARING, Context, Row, required
-from hst_jax.config.data import DataSettings
 from hst_jax.config.presets import MODELS
 from hst_jax.data.sources.synthetic import synthetic_folder
 from hst_jax.parallel import usable_cores
@@ -67,7 +66,7 @@ def run_life(context: Context) -> Iterator[Row]:
         required(whole and 0 < start < STEPS and last < first / 2),
     )
 
-    images = synthetic_folder(DataSettings(**Run(folder).config()["data"])) / "images"
+    images = synthetic_folder(Run(folder).settings().data) / "images"
     predict = ("predict", workdir, f"--images={images}")
     with ThreadPoolExecutor(max(usable_cores() // 2, 1)) as pool:
         exports = {

@@ -26,7 +26,7 @@ class Deferred(FieldReference):
         return self._compute() if self.empty() else super().get()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)  # the base class would copy only its own attributes
+        self.__dict__.update(state)  # the base class would copy only its own attributes
 
 
 def by_hardware(on_cpu: Changes, on_accelerator: Changes) -> Changes:

@@ -34,7 +34,7 @@ class Case:
     own_shape: Shape  # of the truth's file
 
 
-def resize_labels(labels: Labels, shape: Shape) -> Labels:
+def resize_labels(labels: Labels, shape: Shape) -> UInt8[np.ndarray, "rows columns"]:
     return cv2.resize(labels, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
 
 

@@ -81,7 +81,7 @@ def evaluate(
     segmenter = load(paths, flips=flips, model=model)
     scoring.check_classes(segmenter.classes.count)
     runs = [Run(path) for path in paths]
-    settings = DataSettings(**runs[0].config()["data"])
+    settings = runs[0].settings().data
     if data:
         other = DataSettings(
             root=os.fspath(data),
@@ -205,8 +205,7 @@ def _other_data(
         )
     known = set()
     for run in runs:
-        own = DataSettings(**run.config()["data"])
-        known |= set(known_patients(dataset, run.data(), own))
+        known |= set(known_patients(dataset, run.data(), run.settings().data))
         if "patients" not in run.data() and any(s.patient for s in dataset.splits["test"]):
             notes.append("The run stored no PatientIDs, so it may have seen these patients.")
     if known:

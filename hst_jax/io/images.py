@@ -125,7 +125,7 @@ def _shown(
     return (255 if shown.dtype == np.uint8 else 1) - shown if raster.inverted else shown
 
 
-def _composite(first: Intensities, extra: Intensities) -> Picture:
+def _composite(first: Intensities, extra: Shaped[np.ndarray, "height width"]) -> Picture:
     """Two channels as red and green, or a fourth in grey over the first three."""
     picture, last = as_picture(first), as_picture(extra)
     if first.ndim == 3:

@@ -44,7 +44,7 @@ def channels(codes: Any) -> Float32[np.ndarray, "*shape 3"]:
     return np.where(codes >= COLOUR, codes >> np.array([16, 8, 0]) & 255, codes).astype(np.float32)
 
 
-def luma(codes: Any) -> Float32[np.ndarray, "*shape"]:
+def luma(codes: Any) -> Float32[np.ndarray, "*shape"] | np.float32:
     """Luma, which JPEG keeps at full resolution where it halves that of colour."""
     return np.round(channels(codes) @ np.array([0.299, 0.587, 0.114]), 3).astype(np.float32)
 
@@ -85,7 +85,7 @@ class MaskPixels:
         indices = indices if set(indices) == set(values.tolist()) else {}
         return cls(codes, values, counts, indices, raster.lossy, zero)
 
-    def relabel(self, labels: Integer[np.ndarray, " distinct"]) -> Codes:
+    def relabel(self, labels: Shaped[np.ndarray, " distinct"]) -> Codes:
         """Replace each of `values` by its label."""
         if self.codes.dtype == np.uint8:
             table = np.zeros(256, np.uint8)

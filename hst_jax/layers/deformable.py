@@ -51,7 +51,7 @@ class DeformableAttention(nn.Module):
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
         _, height, width, channels = x.shape
 
-        def by_group(maps: Float[Array, "b h w c"]) -> Float[Array, "b*groups h w c/groups"]:
+        def by_group(maps: Float[Array, "b h w c"]) -> Float[Array, "grouped h w share"]:
             return einops.rearrange(maps, "b y x (g c) -> (b g) y x c", g=self.groups)
 
         def by_head(tokens: Float[Array, "b *t c"]) -> Float[Array, "b heads t d"]:

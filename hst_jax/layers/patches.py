@@ -16,7 +16,9 @@ class PatchEmbedding(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, images: Float[Array, "b h w c"]) -> Float[Array, "b h/4 w/4 width"]:
+    def __call__(
+        self, images: Float[Array, "b h w c"]
+    ) -> Float[Array, "b (h+3)//4 (w+3)//4 width"]:
         project = linear(self.width, self.dtype, "projection", kernel_init=CONV_INIT)
         return layer_norm(self.dtype, "norm")(project(fold_patches(images, 4)))
 
@@ -27,7 +29,7 @@ class PatchMerging(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h/2 w/2 2*c"]:
+    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b (h+1)//2 (w+1)//2 2*c"]:
         patches = layer_norm(self.dtype, "norm")(fold_patches(x, 2))
         return linear(2 * x.shape[-1], self.dtype, "reduction", use_bias=False)(patches)
 
@@ -43,7 +45,9 @@ class PatchExpanding(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h*factor w*factor width"]:
+    def __call__(
+        self, x: Float[Array, "b h w c"]
+    ) -> Float[Array, "b h*{self.factor} w*{self.factor} width"]:
         pixels = self.factor**2
 
         def repeated(key: Key[Array, ""], shape: tuple[int, int]) -> Float[Array, "c spread"]:

@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy import optimize, special
 
 Table = Float[np.ndarray, "images columns"]
+Seeds = Sequence[Table] | Float[np.ndarray, "seeds images columns"]
 # A figure is a function of the columns' means. That covers means over images and pooled ratios.
 Statistic = Callable[[Float[np.ndarray, "draws columns"]], Float[np.ndarray, "draws figures"]]
 
@@ -87,7 +88,7 @@ def paired_difference(
 
 
 def difference_over_seeds(
-    first: Sequence[Table], second: Sequence[Table], units: Sequence[int], statistic: Statistic
+    first: Seeds, second: Seeds, units: Sequence[int], statistic: Statistic
 ) -> list[dict[str, float]]:
     """Second minus first, as the mean over seeds, where both seeds and units count as drawn.
 

@@ -1,6 +1,7 @@
 """A model is an encoder under a decoder."""
 
 import dataclasses
+import inspect
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -58,6 +59,14 @@ class SegmentationModel(nn.Module, kw_only=True):
     # Whether the parts' parameters lie side by side, or under "encoder" and "decoder".
     _flat = True
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """So that `help` shows the arguments that a model inherits."""
+        super().__init_subclass__(**options)
+        inherited = (
+            (inspect.getdoc(base) or "").partition("Attributes:")[2] for base in cls.__bases__
+        )
+        cls.__doc__ = f"{inspect.getdoc(cls)}\n\nAttributes:{''.join(inherited)}"
+
     def __post_init__(self) -> None:
         if problems := list(getattr(self, "problems", tuple)()):
             raise UserError("\n".join(problems))
@@ -89,16 +98,9 @@ class SegmentationModel(nn.Module, kw_only=True):
             raise ValueError(
                 f"Images must be (batch, height, width, channels), not {images.shape}."
             )
-        encoder, decoder = (
-            part.clone(
-                parent=self.scope if self._flat else part.scope, dtype=self.dtype, remat=self.remat
-            )
-            for part in self.parts()
-        )
-        decoder = decoder.clone(
-            parent=decoder.scope, outputs=self.outputs, stride=encoder.strides[0]
-        )
-
+        encoder, decoder = self.parts()
+        encoder = self._bound(encoder)
+        decoder = self._bound(decoder, outputs=self.outputs, stride=encoder.strides[0])
         logits, *auxiliary = (
             upsample(head.astype(jnp.float32), stride)[:, : images.shape[1], : images.shape[2]]
             for head, stride in decoder(encoder(images, train), train, dropout_keys)
@@ -106,6 +108,11 @@ class SegmentationModel(nn.Module, kw_only=True):
         for head in () if self.is_initializing() else auxiliary:
             self.sow(AUXILIARY, "logits", head)
         return logits
+
+    @nn.nowrap
+    def _bound(self, part: Any, **fields: int) -> Any:
+        scope = self.scope if self._flat else part.scope
+        return part.clone(parent=scope, dtype=self.dtype, remat=self.remat, **fields)
 
     @nn.nowrap
     def load_pretrained(self, variables: PyTree) -> dict[str, PyTree]:
@@ -132,7 +139,7 @@ class SegmentationModel(nn.Module, kw_only=True):
 
 
 class EncoderDecoder(SegmentationModel):
-    """Any encoder under any decoder. It also takes the arguments of `SegmentationModel`."""
+    """Any `encoder` under any `decoder`."""
 
     encoder: Encoder
     decoder: Decoder

@@ -32,7 +32,7 @@ class AdaptivePatchEmbedding(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h/2 w/2 width"]:
+    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h//2 w//2 width"]:
         patches = softpool_patches(x, 2) if self.pool else fold_patches(x, 2)
         init = nn.initializers.zeros if self.start_at_zero else CONV_INIT
         return linear(self.width, self.dtype, "projection", kernel_init=init)(patches)
@@ -202,7 +202,7 @@ class SCADecoder(Decoder):
 
 
 class HSTMRF(SegmentationModel, HSTMRFOptions):
-    """HST-MRF. It takes the arguments of `SegmentationModel` and of `HSTMRFOptions`."""
+    """HST-MRF. The defaults are the paper's."""
 
     @nn.nowrap
     def parts(self) -> tuple[Encoder, Decoder]:

@@ -73,7 +73,7 @@ class PatchConcatDecoder(Decoder):
 
 
 class MultiTransformerUNet(SegmentationModel, MultiTransformerUNetOptions):
-    """It takes the arguments of `SegmentationModel` and of `MultiTransformerUNetOptions`."""
+    """The multi-transformer U-Net. The defaults are our reading of its paper."""
 
     @nn.nowrap
     def parts(self) -> tuple[Encoder, Decoder]:

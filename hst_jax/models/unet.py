@@ -55,7 +55,7 @@ class UNetDecoder(Decoder):
 
 
 class UNet(SegmentationModel, UNetOptions):
-    """It takes the arguments of `SegmentationModel` and of `UNetOptions`."""
+    """A plain U-Net."""
 
     @nn.nowrap
     def parts(self) -> tuple[Encoder, Decoder]:

@@ -12,18 +12,20 @@ def pad_to_multiple(x: Float[Array, "b h w c"], rows: int, columns: int) -> Floa
     return jnp.pad(x, ((0, 0), (0, -height % rows), (0, -width % columns), (0, 0)))
 
 
-def fold_patches(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h/side w/side C"]:
+def fold_patches(
+    x: Float[Array, "b h w c"], side: int
+) -> Float[Array, "b rows columns c*{side}**2"]:
     """Move each patch into the channels, column by column as Swin's patch merging does."""
     x = pad_to_multiple(x, side, side)
     return einops.rearrange(x, "b (h y) (w x) c -> b h w (x y c)", y=side, x=side)
 
 
-def unfold_patches(x: Float[Array, "b h w C"], side: int) -> Float[Array, "b h*side w*side c"]:
+def unfold_patches(x: Float[Array, "b h w C"], side: int) -> Float[Array, "b h*{side} w*{side} c"]:
     """Spread the channels over a patch, row by row."""
     return einops.rearrange(x, "b h w (y x c) -> b (h y) (w x) c", y=side, x=side)
 
 
-def upsample(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b h*factor w*factor c"]:
+def upsample(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b h*{factor} w*{factor} c"]:
     """Bilinear, with half-pixel centres."""
     batch, height, width, channels = x.shape
     shape = (batch, height * factor, width * factor, channels)

@@ -15,7 +15,9 @@ def softpool(x: Float[Array, "..."], axes: tuple[int, ...]) -> Float[Array, "...
     return ((weights * values).sum(axes) / weights.sum(axes)).astype(x.dtype)
 
 
-def softpool_patches(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b h/side w/side c"]:
+def softpool_patches(
+    x: Float[Array, "b h w c"], side: int
+) -> Float[Array, "b h//{side} w//{side} c"]:
     """HST-MRF's eq. 1. Term by term, since a reduction over so short an axis is slow."""
     patches = einops.rearrange(x, "b (h y) (w x) c -> (y x) b h w c", y=side, x=side)
     values = jnp.unstack(patches.astype(jnp.float32))

@@ -7,6 +7,7 @@ That rules out CheckpointManager, which in a bucket overlooks or deletes the unm
 
 import contextlib
 import json
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -52,12 +53,16 @@ class Checkpoints:
         self._unreadable: set[int] = set()
 
     def __enter__(self) -> Self:
+        logging.getLogger("absl").addFilter(_not_orbaxs)
         return self
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
         self._background.shutdown(wait=False)
-        if not isinstance(failure, KeyboardInterrupt):  # a second Ctrl-C does not wait
-            self.wait()
+        try:
+            if not isinstance(failure, KeyboardInterrupt):  # a second Ctrl-C does not wait
+                self.wait()
+        finally:
+            logging.getLogger("absl").removeFilter(_not_orbaxs)
 
     def save(self, step: int, state: TrainState) -> None:
         """Returns once Orbax holds the state in host memory, and the next step may donate it."""
@@ -160,6 +165,11 @@ class Checkpoints:
 
 class _DamagedError(Exception):
     pass
+
+
+def _not_orbaxs(record: logging.LogRecord) -> bool:
+    """Orbax logs a failed save with tracebacks, and then raises it for us to explain."""
+    return "orbax" not in record.pathname
 
 
 def _cut_short(path: epath.Path) -> bool:

@@ -9,10 +9,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from hst_jax import get_config
 from hst_jax.cache import cache_folder
 from hst_jax.config.data import DataSettings
 from hst_jax.config.overrides import data_settings
+from hst_jax.config.settings import Settings
 from hst_jax.data.dataset import load_labelled, seen_before
 from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.sources.synthetic import lesion
@@ -189,7 +189,7 @@ def test_a_given_split_is_kept_and_its_leak_stated(tmp_path):
 def test_a_runs_record_knows_copies_of_its_images(tmp_path):
     dataset = load(write_lesions(tmp_path / "own", 12), test_share=0, validation_share=0.4)
     run = Run(tmp_path)
-    identity.record(run, get_config("custom:unet,tiny"), dataset)
+    identity.record(run, Settings(), (), dataset)
     names = write_copies(write_pairs(tmp_path / "other", names=["new"]))
     other = load_labelled(DataSettings(root=str(tmp_path / "other")), dataset.classes)
     assert set(ids(dataset)["validation"]) & set(map(str, range(len(names))))

@@ -123,7 +123,9 @@ def test_a_run_with_no_readable_checkpoint_is_not_restarted(unbroken, copy):
     assert results(copy) == results(unbroken)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_and_weights_whole(unbroken, tmp_path, monkeypatch):
+def test_a_full_disk_leaves_the_last_checkpoint_and_weights_whole(
+    unbroken, tmp_path, monkeypatch, caplog
+):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     save = Checkpoints.save
 
@@ -141,6 +143,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_weights_whole(unbroken, tmp_
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         monkeypatch.undo()
     assert [path.name for path in tmp_path.glob("checkpoints/?")] == ["2"]
+    assert "Traceback" not in caplog.text
     assert load_weights(tmp_path).step == 3
     train(tmp_path)
     assert results(tmp_path) == results(unbroken)
