@@ -44,9 +44,9 @@ def channels(codes: Any) -> Float32[np.ndarray, "*shape 3"]:
     return np.where(codes >= COLOUR, codes >> np.array([16, 8, 0]) & 255, codes).astype(np.float32)
 
 
-def luma(codes: Any) -> Float32[np.ndarray, "*shape"] | np.float32:
+def luma(codes: Any) -> Float32[np.ndarray, "*shape"]:
     """Luma, which JPEG keeps at full resolution where it halves that of colour."""
-    return np.round(channels(codes) @ np.array([0.299, 0.587, 0.114]), 3).astype(np.float32)
+    return np.asarray(np.round(channels(codes) @ np.array([0.299, 0.587, 0.114]), 3), np.float32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import einops
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 
-def pad_to_multiple(x: Float[Array, "b h w c"], rows: int, columns: int) -> Float[Array, "b H W c"]:
+def pad_to_multiple(
+    x: Shaped[Array, "b h w c"], rows: int, columns: int
+) -> Shaped[Array, "b H W c"]:
     """Add zeros below and to the right."""
     _, height, width, _ = x.shape
     return jnp.pad(x, ((0, 0), (0, -height % rows), (0, -width % columns), (0, 0)))

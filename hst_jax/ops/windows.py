@@ -6,7 +6,7 @@ import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 from hst_jax.ops.grids import pad_to_multiple
 
@@ -36,7 +36,7 @@ class Windows:
         down, across = (self.side // 2 if self.shifted and n > 1 else 0 for n in self.counts)
         return down, across
 
-    def split(self, x: Float[Array, "b h w c"]) -> Float[Array, "b windows tokens c"]:
+    def split(self, x: Shaped[Array, "b h w c"]) -> Shaped[Array, "b windows tokens c"]:
         """Pad, then roll: the order that Swin's published weights were trained with."""
         rows, columns = self.shape
         x = pad_to_multiple(x, rows, columns)

@@ -22,7 +22,7 @@ def rate_schedule(train: Recipe) -> optax.Schedule:
     """Above zero at the first step and at the last, so that even a run of two steps learns."""
     warmup = int(train.warmup * train.steps)
 
-    def rate(step: Int[Array, ""]) -> Float[Array, ""]:
+    def rate(step: Int[Array, "*steps"]) -> Float[Array, "*steps"]:
         decayed = _DECAYS[train.schedule]((step - warmup) / (train.steps - warmup))
         return train.learning_rate * jnp.where(step < warmup, (step + 1) / (warmup + 1), decayed)
 
