@@ -1,18 +1,13 @@
 """Match true masks with the files of another folder, by name."""
 
 import collections
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from hst_jax.data.sources.matching import Name, match
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
-from hst_jax.io.names import find_images, image_stem, mask_stem, plain, some
-
-_PREDICTION_WORD = re.compile(
-    r"[ ._-]+(?:pred|predict|predicted|predictions?|prob|output)$|^pred(?:iction)?[ ._-]+",
-    re.IGNORECASE,
-)
+from hst_jax.io.names import find_images, some
 
 
 def list_folder(folder: Path) -> list[Path]:
@@ -31,45 +26,16 @@ def pair(
     truths: Sequence[Path], truth_folder: Path, others: Sequence[Path], other_folder: Path
 ) -> dict[Path, Path]:
     """Each true mask's partner: in the same subfolder, or anywhere if the name is unique."""
-    own_names = _by_name(truths, name_of)
-
-    def other_name(path: Path) -> str:
-        """nnU-Net's image a_0000 has the mask a."""
-        name = name_of(path)
-        return name if name in own_names else name.removesuffix("_0000")
-
-    other_names = _by_name(others, other_name)
-    own_places = _by_place(truths, truth_folder, name_of)
-    other_places = _by_place(others, other_folder, other_name)
-    partners = {}
-    for place, (truth, *twins) in own_places.items():
-        name = place[-1]
-        anywhere = other_names.get(name, []) if len(own_names[name]) == 1 else []
-        candidates = other_places.get(place, anywhere)
-        if twins or len(candidates) > 1:
-            rivals = [truth, *twins] if twins else candidates
-            raise UserError(f"{some(rivals)} all stand for the image {name}.\nKeep one of them.")
-        if candidates:
-            partners[truth] = candidates[0]
-    return partners
-
-
-def name_of(path: Path) -> str:
-    """What an image, its mask and its prediction share."""
-    return plain(image_stem(mask_stem(_PREDICTION_WORD.sub("", mask_stem(path)))))
-
-
-def _by_name(paths: Sequence[Path], name: Callable[[Path], str]) -> dict[str, list[Path]]:
-    found = collections.defaultdict(list)
-    for path in paths:
-        found[name(path)].append(path)
-    return found
-
-
-def _by_place(
-    paths: Sequence[Path], folder: Path, name: Callable[[Path], str]
-) -> dict[tuple[str, ...], list[Path]]:
-    found = collections.defaultdict(list)
-    for path in paths:
-        found[*map(plain, path.parent.relative_to(folder).parts), name(path)].append(path)
-    return found
+    matches = match(
+        {path: Name.of(path.relative_to(truth_folder)) for path in truths},
+        {path: Name.of(path.relative_to(other_folder)) for path in others},
+        learn=False,
+    )
+    claims = collections.defaultdict(list)
+    for truth, found in matches.items():
+        claims[found.targets[0]].append(truth)
+    for found in matches.values():
+        for rivals in (found.targets, claims[found.targets[0]]):
+            if len(rivals) > 1:
+                raise UserError(f"{some(rivals)} all stand for one image.\nKeep one of them.")
+    return {truth: found.targets[0] for truth, found in matches.items()}

@@ -18,7 +18,7 @@ from hst_jax.data.groups import assign_groups, link_patients
 from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.masks import infer_classes, read_mask
 from hst_jax.data.sources import known
-from hst_jax.data.sources.layouts import own_folders
+from hst_jax.data.sources.folder_names import place_of
 from hst_jax.errors import UserError
 from hst_jax.evaluation import pairing, prediction_files
 from hst_jax.evaluation.cases import Case, resize_labels
@@ -146,7 +146,7 @@ def _grouped(
     # A mask's own name, without `_mask`, stands in for its image's.
     names = [path.with_name(f"{mask_stem(path)}.png").absolute() for path in truths]
     entries = [
-        Entry(name, path, id_, folders=own_folders(path.relative_to(folder)))
+        Entry(name, path, id_, folders=place_of(path.parent.relative_to(folder).parts).folders)
         for name, path, id_ in zip(names, truths, image_ids(names), strict=True)
     ]
     if len(pictures) == len(entries):

@@ -28,8 +28,7 @@ _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informatio
 _SYSTEM_NAMES |= {"lost+found"}
 CONTACT_SHEET = "contact_sheet.png"  # our own output
 
-_MASK_WORD = r"(?:masks?|segmentation|segmented|seg|gt|ground[ _-]?truth|labels?|annotation|anno)"
-_IMAGE_WORD = r"(?:image|img)"
+MASK_WORD = r"(?:masks?|segmentation|segmented|seg|gt|ground[ _-]?truth|labels?|annotation|anno)"
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -78,17 +77,8 @@ def plain(name: str) -> str:
 
 def mask_stem(path: str | os.PathLike[str]) -> str:
     """The stem without `_mask`, `_segmentation` and the like, or the prefix `mask_`."""
-    return _without_word(stem(stem(path)), _MASK_WORD)
-
-
-def image_stem(path: str | os.PathLike[str]) -> str:
-    """The stem without `_image`, or the prefix `img_`."""
-    return _without_word(stem(path), _IMAGE_WORD)
-
-
-def _without_word(name: str, word: str) -> str:
-    pattern = rf"(?:^|[ ._-]+|(?<=\d)){word}$|^{word}(?:[ ._-]+|(?=\d))"
-    return stem(re.sub(pattern, "", name, count=1, flags=re.IGNORECASE))
+    pattern = rf"(?:^|[ ._-]+|(?<=\d)){MASK_WORD}$|^{MASK_WORD}(?:[ ._-]+|(?=\d))"
+    return stem(re.sub(pattern, "", stem(stem(path)), count=1, flags=re.IGNORECASE))
 
 
 def image_ids(paths: Sequence[str | os.PathLike[str]]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from hst_jax.data.listing import SPLIT_WORDS, Entry, Listing
-from hst_jax.data.sources.layouts import words
+from hst_jax.data.sources.folder_names import words
 from hst_jax.errors import UserError
 from hst_jax.io.names import plain, some, stem
 from hst_jax.io.text_tables import MAX_BYTES, Row, as_number, read_text, rows_of

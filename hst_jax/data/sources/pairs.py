@@ -7,7 +7,8 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.groups import assign_groups
 from hst_jax.data.listing import Listing
 from hst_jax.data.sources import downloads, known
-from hst_jax.data.sources.layouts import list_folder, own_folders
+from hst_jax.data.sources.folder_names import place_of
+from hst_jax.data.sources.layouts import list_folder
 from hst_jax.data.sources.manifests import is_manifest, read_manifest
 from hst_jax.data.sources.split_lists import apply_list_groups, apply_split_lists, find_split_lists
 from hst_jax.data.sources.synthetic import synthetic_folder
@@ -107,7 +108,7 @@ def _check_unsplit(listing: Listing) -> None:
     loose = [entry.image.parent.relative_to(top) for entry in listing.entries if not entry.split]
     folders = sorted({Path(*folder.parts[:1]).as_posix() for folder in loose})
     # A lone images/ beside test/ can only be the training set.
-    if "train" in splits or len(folders) > 1 or own_folders(Path(folders[0], "file")):
+    if "train" in splits or len(folders) > 1 or place_of(Path(folders[0]).parts).folders:
         listing.problems.append(
             f"The data under {top} is split by {listing.split_origin}, but {len(loose)} pairs are "
             f"in no split: those in {some(folders)}. Move them into train/, val/ or test/, or out "

@@ -2,19 +2,20 @@
 
 import collections
 import re
-import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 
 from hst_jax.data.listing import SPLIT_WORDS, SPLITS, Entry, Listing
-from hst_jax.data.sources.layouts import words
+from hst_jax.data.sources.folder_names import words
 from hst_jax.data.sources.manifests import read_groups
+from hst_jax.data.sources.matching import Index, Name
 from hst_jax.errors import UserError
-from hst_jax.io.names import image_stem, mask_stem, some, stem
-from hst_jax.io.text_tables import as_number, read_text, rows_of
+from hst_jax.io.names import some
+from hst_jax.io.text_tables import read_text, rows_of
 
 _LIST_WORDS = {"list", "split", "set", "id", "file", "name", "image", "filename", "case", "path"}
 
-Index = dict[str, list[Entry]]  # by each way to write their names
+LookUp = Callable[[str], list[Entry]]  # the entries that a written name may mean
 
 
 def find_split_lists(candidates: list[Path]) -> dict[str, Path]:
@@ -32,12 +33,12 @@ def find_split_lists(candidates: list[Path]) -> dict[str, Path]:
 
 def apply_split_lists(listing: Listing, lists: dict[str, Path]) -> None:
     """Give each entry the split that lists it. A list may name more images than are here."""
-    index = _index(listing)
+    look_up = _look_up(listing)
     listed: dict[str, str] = {}
     for split, path in lists.items():
         absent = []
-        for line, name in _names(path, index):
-            entries = _look_up(name, index)
+        for line, name in _names(path, look_up):
+            entries = look_up(name)
             if not entries:
                 absent.append(name)
             elif len(entries) > 1:
@@ -67,20 +68,30 @@ def apply_split_lists(listing: Listing, lists: dict[str, Path]) -> None:
 def apply_list_groups(listing: Listing, lists: dict[str, Path]) -> None:
     """A list such as train.csv may also have a column of patients."""
     groups = {split: read_groups(path, listing) for split, path in lists.items()}
-    index = _index(listing) if any(groups.values()) else {}
+    if not any(groups.values()):
+        return
+    look_up = _look_up(listing)
     for split, rows in groups.items():
         for name, group in rows:
-            for entry in _look_up(name, index):
+            for entry in look_up(name):
                 if entry.split == split:
                     entry.group, listing.group_kind = group, "the groups of the split lists"
 
 
-def _index(listing: Listing) -> Index:
-    index: Index = collections.defaultdict(list)
-    for entry in listing.entries:
-        for name in _spellings(entry):
-            index[name].append(entry)
-    return index
+def _look_up(listing: Listing) -> LookUp:
+    entries = listing.entries
+    images = Index(
+        (place, Name.of(path))
+        for place, entry in enumerate(entries)
+        for path in (entry.image, "/".join([*entry.folders, entry.image.name]))
+    )
+    masks = Index((place, Name.of(entry.mask)) for place, entry in enumerate(entries))
+
+    def look_up(written: str) -> list[Entry]:
+        name = Name.of(written)
+        return [entries[place] for place in (images.find(name) or masks.find(name))[:3]]
+
+    return look_up
 
 
 def _assign(listing: Listing, listed: dict[str, str]) -> None:
@@ -98,7 +109,7 @@ def _assign(listing: Listing, listed: dict[str, str]) -> None:
         listing.entries = [entry for entry in listing.entries if entry.split]
 
 
-def _names(path: Path, index: Index) -> list[tuple[int, str]]:
+def _names(path: Path, look_up: LookUp) -> list[tuple[int, str]]:
     """The column that names the most images, with its line numbers."""
     text, columns = read_text(path), []
     for delimiter in "\x1f,;\t ":  # The first never occurs, and so gives whole lines.
@@ -110,25 +121,8 @@ def _names(path: Path, index: Index) -> list[tuple[int, str]]:
             columns.append([(line, cell) for line, cell in cells if cell])
 
     def matched(column: list[tuple[int, str]]) -> int:
-        return len({entry.id for _, name in column for entry in _look_up(name, index)[:1]})
+        return len({entry.id for _, name in column for entry in look_up(name)[:1]})
 
     names = max(columns, key=matched, default=[])
     has_heading = names and not matched(names[:1]) and set(words(names[0][1])) <= _LIST_WORDS
     return names[1:] if has_heading and not re.search(r"\d", names[0][1]) else names
-
-
-def _spellings(entry: Entry) -> set[str]:
-    parts = [*entry.image.parts[:-1], stem(entry.image)]
-    names = {"/".join(parts[start:]) for start in range(len(parts))}
-    names |= {"/".join([*entry.folders[start:], parts[-1]]) for start in range(len(entry.folders))}
-    loose = (parts[-1].removesuffix("_0000"), image_stem(entry.image), mask_stem(entry.mask))
-    names |= {f"~{as_number(name)}" for name in (*loose, stem(entry.mask))}
-    return {unicodedata.normalize("NFC", name).casefold() for name in names}
-
-
-def _look_up(name: str, index: Index) -> list[Entry]:
-    """The entries that match the longest tail of a written path."""
-    *folders, last = name.replace("\\", "/").casefold().split("/")
-    tails = ["/".join([*folders[start:], stem(last)]) for start in range(len(folders) + 1)]
-    tails.append(f"~{as_number(stem(last))}")
-    return next((index[tail] for tail in tails if tail in index), [])

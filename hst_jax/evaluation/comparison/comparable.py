@@ -2,16 +2,14 @@
 
 import collections
 import dataclasses
-from collections.abc import Hashable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from hst_jax.data.sources.layouts import own_folders
+from hst_jax.data.sources.matching import Name, match
 from hst_jax.errors import UserError
 from hst_jax.evaluation import folders
 from hst_jax.evaluation.cases import Row
-from hst_jax.evaluation.pairing import name_of
-from hst_jax.io.names import plain, some
+from hst_jax.io.names import some
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,32 +41,22 @@ def _read(path: str) -> Evaluation:
 
 def _adopt_ids(baseline: list[Row], rows: list[Row]) -> None:
     """Give rows the baseline's ids: a run names them after images, and `--truth` after masks."""
-    sides = baseline, rows
-    keys = {row["id"]: _likenesses(row) for side in sides for row in side}
-    for level in range(3):
-        shared = {row["id"] for row in baseline} & {row["id"] for row in rows}
-        alike: dict[Hashable, tuple[list[Row], list[Row]]] = collections.defaultdict(
-            lambda: ([], [])
-        )
-        for place, side in enumerate(sides):
-            for row in side:
-                if row["id"] not in shared:
-                    alike[keys[row["id"]][level]][place].append(row)
-        for ours, theirs in alike.values():
-            if len(ours) == len(theirs) == 1:
-                theirs[0]["id"] = ours[0]["id"]
+    shared = {row["id"] for row in baseline} & {row["id"] for row in rows}
+    alike: dict[str, tuple[list[Row], list[Row]]] = collections.defaultdict(lambda: ([], []))
+    for place, side in enumerate((baseline, rows)):
+        for row in side:
+            if row["id"] not in shared:
+                alike[row["truth_digest"]][place].append(row)
+    for ours, theirs in alike.values():
+        free = {row["id"]: Name.of(row["id"]) for row in ours}
+        left = dict(enumerate(theirs))
+        for place, found in match({p: Name.of(row["id"]) for p, row in left.items()}, free).items():
+            if len(found.targets) == 1 and free.pop(found.targets[0], None):
+                left.pop(place)["id"] = found.targets[0]
+        # A mask alone tells its image, unless it is empty.
+        if len(free) == len(left) == 1 and ours[0]["truth_share"]:
+            left.popitem()[1]["id"] = free.popitem()[0]
     rows.sort(key=lambda row: row["id"])
-
-
-def _likenesses(row: Row) -> tuple[Hashable, Hashable, Hashable]:
-    """From the strictest to the loosest. A mask alone tells its image, unless it is empty."""
-    path, mask = Path(row["id"]), row["truth_digest"]
-    named = mask, name_of(path).removesuffix("_0000")
-    return (
-        (named, *map(plain, own_folders(path)[-1:])),
-        named,
-        mask if row["truth_share"] else named,
-    )
 
 
 def _refuse_unlike(first: Evaluation, second: Evaluation) -> None:
