@@ -1,14 +1,15 @@
 """Rows of text, as editors and spreadsheets save them."""
 
 import csv
-import io
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 import charset_normalizer
 
 from hst_jax.errors import UserError
+from hst_jax.io.names import stem
 
 MAX_BYTES = 100 * 2**20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -16,6 +17,24 @@ Row = tuple[int, list[str]]  # with its line number
 
 
 def read_text(path: Path) -> str:
+    text = str(_decoded(path))
+    return unicodedata.normalize("NFC", text).replace("\ufeff", "").rstrip("\x1a")
+
+
+def check_encoding(path: Path, unknown: list[tuple[int, str]]) -> None:
+    """Refuse a table whose encoding may be why these names, on these lines, match no file.
+
+    Nearly any bytes pass for Windows-1252, so only the files can tell it from GBK or Windows-1251.
+    """
+    lines = [line for line, name in unknown if not name.isascii()]
+    if lines and _decoded(path).encoding == "cp1252":
+        raise UserError(
+            f"{path} is not UTF-8, and read as Windows-1252, {len(lines)} of its names match no "
+            f"file, the first on line {lines[0]}. Save it as UTF-8 (in Excel: CSV UTF-8)."
+        )
+
+
+def _decoded(path: Path) -> charset_normalizer.CharsetMatch:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is above the limit of {MAX_BYTES >> 20} MB for a list of files.")
     # File names are no prose, so the sample that is judged as language is kept to one character.
@@ -24,16 +43,39 @@ def read_text(path: Path) -> str:
     ).best()
     if text is None:
         raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
-    return unicodedata.normalize("NFC", str(text)).replace("\ufeff", "").rstrip("\x1a")
+    return text
 
 
 def rows_of(text: str, delimiter: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [clean(cell) for cell in cells]) for cells in reader]
-    except csv.Error:
-        return []
+    """A quoted cell may span lines, but a quote that is never closed swallows no row."""
+    lines, rows, start = re.split(r"\r\n?|\n", text), [], 0
+    width = 0
+    while start < len(lines):
+        record = _record(lines, start, delimiter, width)
+        reader = csv.reader(record, delimiter=delimiter, skipinitialspace=True)
+        try:
+            cells, length = next(reader), reader.line_num
+        except (_OpenQuoteError, csv.Error):
+            cells, length = lines[start].split(delimiter), 1
+        rows.append((start + 1, [clean(cell) for cell in cells]))
+        start, width = start + length, len(cells) or width
     return [(line, cells) for line, cells in rows if any(cells)]
+
+
+class _OpenQuoteError(Exception):
+    pass
+
+
+def _record(lines: list[str], start: int, delimiter: str, width: int) -> Iterator[str]:
+    """The lines that a row may take: up to one as wide as the last row, or that names an image."""
+    yield lines[start] + "\n"
+    width = width if width > 1 else lines[start].count(delimiter) + 1
+    for place in range(start + 1, len(lines)):
+        cells = [clean(cell) for cell in lines[place].split(delimiter)]
+        if len(cells) >= width or any(not cell.endswith(stem(cell)) for cell in cells):
+            break
+        yield lines[place] + "\n"
+    raise _OpenQuoteError
 
 
 def clean(text: str) -> str:

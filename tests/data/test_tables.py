@@ -1,10 +1,14 @@
+import csv
+import io
 import os
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hst_jax.data.sources.manifests import read_manifest
 from hst_jax.errors import UserError
-from hst_jax.io.text_tables import read_text
+from hst_jax.io.text_tables import read_text, rows_of
 from tests.data.builders import (
     groups_are_apart,
     ids,
@@ -132,10 +136,72 @@ def test_text_is_read_as_it_was_written(tmp_path, text, encoding):
     assert read_text(tmp_path / "list.txt") == text
 
 
-def test_another_encoding_is_named(tmp_path):
-    (tmp_path / "list.txt").write_bytes("画像、1".encode("shift_jis"))
-    with pytest.raises(UserError, match="Save it as UTF-8"):
-        read_text(tmp_path / "list.txt")
+@pytest.mark.parametrize("table", ["pairs.csv", "test.txt"])
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("画像、", "shift_jis"),
+        ("患者", "gbk"),
+        ("肝", "gbk"),
+        ("снимок", "cp1251"),
+        ("환자", "cp949"),
+    ],
+)
+def test_another_encoding_is_named(tmp_path, table, word, encoding):
+    names = [*map(str, range(6)), f"{word}6", f"{word}7"]
+    write_pairs(tmp_path, names=names)
+    splits = ["train"] * 5 + ["test"] * 3
+    rows = [f"images/{n}.png,masks/{n}.png,{s}" for n, s in zip(names, splits, strict=True)]
+    text = "\n".join(["image,mask,split", *rows] if table == "pairs.csv" else names[5:])
+    (tmp_path / table).write_bytes(text.encode(encoding))
+    with pytest.raises(UserError, match=f"{table} is not UTF-8.* Save it as UTF-8"):
+        load(tmp_path)
+    (tmp_path / table).write_bytes(text.encode())
+    assert ids(load(tmp_path))["test"] == names[5:]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        {1: '"large'},
+        {1: '"large', 5: 'about 2"'},
+        {0: '"a', 2: '"b', 7: '"c'},
+        {1: '"two\nlines, closed"', 6: '"say ""hello"""'},
+    ],
+)
+@pytest.mark.parametrize("is_last", [True, False])
+def test_quotes_in_notes_cost_no_row(folder, notes, is_last):
+    rows = [row.split(",") for row in MANIFEST.splitlines()]
+    for number, row in enumerate(rows, -1):
+        row.insert(4 if is_last else 2, notes.get(number, "") if number >= 0 else "notes")
+    (folder / "pairs.csv").write_text("\n".join(map(",".join, rows)), "utf-8")
+    assert ids(load(folder)) == {"train": NAMES[:4], "validation": NAMES[4:6], "test": NAMES[6:]}
+
+
+@given(st.lists(st.lists(st.text('ab ,;"').map("a{}b".format), min_size=1)))
+def test_rows_are_what_the_csv_module_wrote(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    assert rows_of(text.getvalue(), ",") == list(enumerate(rows, 1))
+
+
+@pytest.mark.parametrize("table", ["pairs.csv", "test.txt"])
+def test_a_name_may_start_as_a_comment_does(tmp_path, table, capsys):
+    names = ["#0", "#1", *"234567"]
+    write_pairs(tmp_path, names=names)
+    rows = [f"{n}.png,{n}.png,{'test' if n in ('#0', '#1', '2') else 'train'}" for n in names]
+    lines = ["image,mask,split", "# checked", *rows]
+    lines = lines if table == "pairs.csv" else ["#0", "# 3", "#1.png", "2"]
+    (tmp_path / table).write_text("\n".join(lines))
+    assert ids(load(tmp_path))["test"] == names[:3]
+    assert "taken as comments: 2." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("text", ["", "\n", "image\n", "# to do\n", "others\n"])
+def test_a_test_list_without_images_is_no_random_split(tmp_path, text):
+    (write_pairs(tmp_path) / "test.txt").write_text(text)
+    with pytest.raises(UserError, match=r"test\.txt (is empty|names none)"):
+        load(tmp_path)
 
 
 def test_the_patient_outranks_other_columns(folder, capsys):
@@ -180,5 +246,7 @@ def test_misspelt_paths_list_no_folder_twice(folder, monkeypatch):
     listed, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
     (folder / "a.csv").write_text(MANIFEST.replace("pics/", "PICS/").replace("/m", "/x"), "utf-8")
-    assert len(read_manifest(folder / "a.csv").problems) == 8
+    (problem,) = read_manifest(folder / "a.csv").problems
+    assert "line 2: there is no file 'drawn/x0.png'" in problem
+    assert "7 more lines" in problem
     assert len(listed) == len(set(listed))

@@ -1,5 +1,6 @@
 """CSV manifests: a row for each pair, with its group and split if the user knows them."""
 
+import collections
 import functools
 import os
 import re
@@ -10,7 +11,7 @@ from hst_jax.data.listing import SPLIT_WORDS, Entry, Listing
 from hst_jax.data.sources.folder_names import words
 from hst_jax.errors import UserError
 from hst_jax.io.names import plain, some, stem
-from hst_jax.io.text_tables import MAX_BYTES, Row, as_number, read_text, rows_of
+from hst_jax.io.text_tables import MAX_BYTES, Row, as_number, check_encoding, read_text, rows_of
 
 _COLUMNS = {
     "image": ("image", "img", "", "frame", "input"),
@@ -19,6 +20,11 @@ _COLUMNS = {
     "split": ("split", "set", "subset", "partition", "phase"),
 }
 _PATH_WORDS = {"path", "file", "filename", "filepath", "name"}
+_NO_FILE = "there is no file '{}'. Write paths from the manifest's folder, or in full."
+
+
+class _RowError(Exception):
+    """A message, and the value for its gap. Rows with one message are told together."""
 
 
 class _Table(NamedTuple):
@@ -39,13 +45,14 @@ def read_manifest(path: Path) -> Listing:
     seen: dict[Path, dict[str, str]] = {}
     listing.remarks.append(table.remark)
     filled = {key for _, row in records for key in ("group", "split") if row.get(key)}
+    faults: dict[str, list[tuple[int, str]]] = collections.defaultdict(list)
     for line, row in records:
         try:
             if not row["image"] and not row["mask"]:
                 continue
             image = finder.locate(row["image"], "images")
             if seen.get(image, row) != row:
-                raise UserError(f"{row['image']} is listed before, with other values. Keep one.")
+                raise _RowError("{} is listed before, with other values. Keep one.", row["image"])
             if image in seen:
                 continue
             seen[image] = row
@@ -53,8 +60,14 @@ def read_manifest(path: Path) -> Listing:
                 listing.unpaired.append(stem(image))
             else:
                 listing.entries.append(_entry(image, row, filled, finder))
-        except UserError as error:
-            listing.problems.append(f"{path}, line {line}: {error}")
+        except _RowError as error:
+            faults[error.args[0]].append((line, error.args[1]))
+    check_encoding(path, faults.get(_NO_FILE, []))
+    for message, ((line, value), *others) in faults.items():
+        again = f" The same holds for {len(others)} more lines: {some([n for n, _ in others])}."
+        listing.problems.append(
+            f"{path}, line {line}: {message.format(value)}{again * bool(others)}"
+        )
     if not listing.entries and not listing.problems:
         listing.problems.append(f"{path} lists no image with a mask.")
     return listing
@@ -96,16 +109,28 @@ def _table(path: Path, needed: str) -> _Table | None:
 
 def _under(header: list[str], rows: list[Row], path: Path) -> _Table:
     rows = [
-        (line, cells + [""] * (len(header) - len(cells)))
-        for line, cells in rows
-        if cells != header and not cells[0].startswith("#")
+        (line, cells + [""] * (len(header) - len(cells))) for line, cells in rows if cells != header
     ]
     columns = _columns(header, rows)
+    finder = _Finder(path.parent)
+    # A row that starts with # is a comment, unless its image's name does, or all rows do.
+    comments = {
+        line
+        for line, cells in rows
+        if cells[0].startswith("#")
+        and not (columns["image"] == 0 and finder.find(cells[0], "images"))
+    }
+    if len(comments) == len(rows):
+        comments = set()
+    rows = [(line, cells) for line, cells in rows if line not in comments]
+    skipped = f" Lines taken as comments: {some(sorted(comments))}." if comments else ""
     used = ", ".join(f"'{header[place]}' as the {key}" for key, place in columns.items())
     unused = [cell for place, cell in enumerate(header) if cell and place not in columns.values()]
     return _Table(
         [(line, {key: cells[place] for key, place in columns.items()}) for line, cells in rows],
-        f"Columns of {path.name}: {used}" + (f"; unused: {some(unused)}." if unused else "."),
+        f"Columns of {path.name}: {used}"
+        + (f"; unused: {some(unused)}." if unused else ".")
+        + skipped,
     )
 
 
@@ -131,10 +156,10 @@ def _columns(header: list[str], rows: list[Row]) -> dict[str, int]:
 def _entry(image: Path, row: dict[str, str], filled: set[str], finder: "_Finder") -> Entry:
     for key in sorted(filled):
         if not row[key]:
-            raise UserError(f"the {key} is empty, though other rows have one. Fill it in.")
+            raise _RowError(f"the {key} is empty, though other rows have one. Fill it in.", "")
     split = row.get("split", "").casefold()
     if split and split not in SPLIT_WORDS:
-        raise UserError(f"the split is '{row['split']}'. Write train, validation or test.")
+        raise _RowError("the split is '{}'. Write train, validation or test.", row["split"])
     mask = finder.locate(row["mask"], "masks")
     return Entry(image, mask, split=SPLIT_WORDS.get(split, ""), group=_group(row))
 
@@ -153,7 +178,7 @@ class _Finder:
     def locate(self, name: str, usual: str) -> Path:
         if path := self.find(name, usual):
             return path
-        raise UserError(f"there is no file '{name}'. Write paths from {self._folder}, or in full.")
+        raise _RowError(_NO_FILE, name)
 
     def find(self, name: str, usual: str) -> Path | None:
         written = Path(os.path.expanduser(name.replace("\\", "/")))

@@ -11,7 +11,7 @@ from hst_jax.data.sources.manifests import read_groups
 from hst_jax.data.sources.matching import Index, Name
 from hst_jax.errors import UserError
 from hst_jax.io.names import some
-from hst_jax.io.text_tables import read_text, rows_of
+from hst_jax.io.text_tables import check_encoding, read_text, rows_of
 
 _LIST_WORDS = {"list", "split", "set", "id", "file", "name", "image", "filename", "case", "path"}
 
@@ -31,36 +31,49 @@ def find_split_lists(candidates: list[Path]) -> dict[str, Path]:
     return {split: found[split][0] for split in SPLITS if split in found}
 
 
-def apply_split_lists(listing: Listing, lists: dict[str, Path]) -> None:
-    """Give each entry the split that lists it. A list may name more images than are here."""
+def apply_split_lists(listing: Listing, lists: dict[str, Path], again: bool = False) -> None:
+    """Give each entry the split that lists it. A list may name more images than are here.
+
+    `again` is for a run that has its split already, which a list can no longer spoil.
+    """
     look_up = _look_up(listing)
     listed: dict[str, str] = {}
     for split, path in lists.items():
-        absent = []
-        for line, name in _names(path, look_up):
+        absent, unclear, twice = [], [], []
+        names, comments = _names(path, look_up)
+        for line, name in names:
             entries = look_up(name)
             if not entries:
-                absent.append(name)
+                absent.append((line, name))
             elif len(entries) > 1:
-                listing.problems.append(
-                    f"{path}, line {line}: {name} could be "
-                    f"{some([entry.id for entry in entries])}. Write its folder too."
-                )
+                ids = some([entry.id for entry in entries])
+                unclear.append(f"line {line}: {name} could be {ids}. Write its folder too.")
             elif listed.setdefault(entries[0].id, split) != split:
                 other = lists[listed[entries[0].id]].name
+                twice.append(f"line {line}: {name} is also in {other}. Keep it in one list.")
+        for first, *others in filter(None, (unclear, twice)):
+            more = f" The same holds for {len(others)} more lines." if others else ""
+            listing.problems.append(f"{path}, {first}{more}")
+        if not again:
+            check_encoding(path, absent)
+            if not names:
                 listing.problems.append(
-                    f"{path}, line {line}: {name} is also in {other}. Keep it in one list."
+                    f"{path} is empty, so the {split} set is not known. List its images, one a "
+                    "line, or remove the file."
                 )
+        if comments:
+            listing.remarks.append(f"Lines of {path.name} taken as comments: {some(comments)}.")
         if absent:
             # A list that is wholly absent changes what the score means.
             told = listing.remarks if split in listed.values() else listing.notes
-            told.append(f"{len(absent)} names in {path.name} are of no pair here: {some(absent)}.")
+            where = some([f"{name} (line {line})" for line, name in absent])
+            told.append(f"{len(absent)} names in {path.name} are of no pair here: {where}.")
     if listed:
         _assign(listing, listed)
         listing.split_origin = " and ".join(path.name for path in lists.values())
-    elif "train" in lists:
+    elif not again and not listing.problems:
         listing.problems.append(
-            f"{lists['train']} names none of the images, which are called "
+            f"{next(iter(lists.values()))} names none of the images, which are called "
             f"{some([entry.id for entry in listing.entries], 3)}. List those names, one a line."
         )
 
@@ -109,11 +122,21 @@ def _assign(listing: Listing, listed: dict[str, str]) -> None:
         listing.entries = [entry for entry in listing.entries if entry.split]
 
 
-def _names(path: Path, look_up: LookUp) -> list[tuple[int, str]]:
-    """The column that names the most images, with its line numbers."""
+def _names(path: Path, look_up: LookUp) -> tuple[list[tuple[int, str]], list[int]]:
+    """The column that names the most images, with its line numbers; and the lines of comments."""
     text, columns = read_text(path), []
+    marked: set[int] = set()
     for delimiter in "\x1f,;\t ":  # The first never occurs, and so gives whole lines.
-        rows = [row for row in rows_of(text, delimiter) if not row[1][0].startswith(("#", "sep="))]
+        rows = [row for row in rows_of(text, delimiter) if not row[1][0].startswith("sep=")]
+        hashed = {line: cells[0] for line, cells in rows if cells[0].startswith("#")}
+        marked.update(hashed)
+        # A line that starts with # is a comment, unless the # belongs to an image's name.
+        kept = {
+            line
+            for line, cell in hashed.items()
+            if any("#" in str(entry.image) for entry in look_up(cell))
+        }
+        rows = [(line, cells) for line, cells in rows if line in kept or line not in hashed]
         # A first row that starts with an empty cell is pandas's header, over its row numbers.
         skip = int(len(rows) > 1 and not rows[0][1][0] and bool(rows[1][1][0]))
         for place in range(skip, min(max((len(cells) for _, cells in rows), default=0), 8)):
@@ -125,4 +148,5 @@ def _names(path: Path, look_up: LookUp) -> list[tuple[int, str]]:
 
     names = max(columns, key=matched, default=[])
     has_heading = names and not matched(names[:1]) and set(words(names[0][1])) <= _LIST_WORDS
-    return names[1:] if has_heading and not re.search(r"\d", names[0][1]) else names
+    names = names[1:] if has_heading and not re.search(r"\d", names[0][1]) else names
+    return names, sorted(marked - {line for line, _ in names})
