@@ -7,7 +7,7 @@ from typing import Any
 from hst_jax.errors import UserError, unknown_name
 
 # Where the files lie may change when a run resumes: data is identified by its content.
-LOCATION_KEYS = ("root", "cache_dir")
+LOCATION_KEYS = ("root", "cache_dir", "images", "masks")
 SOURCES = (
     "folder",
     "synthetic",
@@ -27,7 +27,9 @@ class DataSettings:
     source: str = "folder"  # or a data set whose structure is known, such as "kvasir"
     size: int = 352  # side of the square that images are resized to
     cache_dir: str = ""  # empty: the user's cache folder
-    image_folder: str = ""  # the folders' names, where they are not the usual ones
+    images: str = ""  # paths from the root, such as "{id}.jpg"; empty: they are discovered
+    masks: str = ""  # such as "{id}_1stHO.png", "masks/{class}/{id}.png" or "coco.json"
+    image_folder: str = ""  # the folders' names, at any depth, to choose among several
     mask_folder: str = ""
     tfds_name: str = ""  # a TFDS data set that is already prepared as ArrayRecord
     image_key: str = "image"
@@ -73,6 +75,12 @@ class DataSettings:
             self._require("classes", len(self.classes) <= 255, "at most 255 values")
             distinct = len(set(listed)) == len(listed)
             self._require("classes", distinct, "free of repeats and of data.ignore's values")
+        for key, fields in (("images", ["{id}"]), ("masks", ["{id}", "{class}"])):
+            pattern = getattr(self, key)
+            is_inside = not pattern.startswith(("/", "~", "../"))
+            self._require(key, is_inside, "a path from data.root, such as masks/{id}.png")
+            is_known = set(re.findall(r"\{.*?\}", pattern)) <= set(fields)
+            self._require(key, is_known, f"a path with no other fields than {' and '.join(fields)}")
         try:
             re.compile(self.group_pattern)
         except re.error as error:

@@ -1,41 +1,78 @@
-"""Match true masks with the files of another folder, by name."""
+"""Match true masks with the files of another folder, as training matches masks with images."""
 
 import collections
-from collections.abc import Sequence
+import dataclasses
+import os
+import re
 from pathlib import Path
 
+from hst_jax.data.sources.choices import candidates, lines_for, question
+from hst_jax.data.sources.families import looks_like_mask
 from hst_jax.data.sources.matching import Name, match
+from hst_jax.data.sources.patterns import Pattern
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
 from hst_jax.io.names import find_images, some
 
 
-def list_folder(folder: Path) -> list[Path]:
-    """The folder's images. Of the output of `hst-jax predict`, only the masks."""
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """What one of --truth, --predictions and --images gives."""
+
+    flag: str
+    folder: Path
+    names: dict[Path, Name]
+
+
+def list_files(given: str | os.PathLike[str], flag: str) -> Files:
+    """A folder's images, or a pattern's. Of the output of `hst-jax predict`, only the masks."""
+    folder, pattern = Path(given).expanduser(), Pattern("**/*")
+    wild = [place for place, part in enumerate(folder.parts) if re.search(r"\*|\{id\}", part)]
+    if wild and not folder.is_dir():
+        pattern = Pattern("/".join(folder.parts[wild[0] :]))
+        folder = Path(*folder.parts[: wild[0]])
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    kinds = {path: kind_of(path) for path in find_images(folder)}
+    read = {path: pattern.read(path.relative_to(folder)) for path in find_images(folder)}
+    names = {path: found[0] for path, found in read.items() if found}
+    kinds = {path: kind_of(path) for path in names}
     if not kinds:
-        raise UserError(f"{folder} holds no images.")
+        raise UserError(f"{given} holds no images.")
     has_masks = not {"mask", "labels"}.isdisjoint(kinds.values())
     unwanted = {"overlays", "uncertainty", *(["probabilities"] if has_masks else [])}
-    return [path for path, kind in kinds.items() if kind not in unwanted]
+    return Files(flag, folder, {p: name for p, name in names.items() if kinds[p] not in unwanted})
 
 
-def pair(
-    truths: Sequence[Path], truth_folder: Path, others: Sequence[Path], other_folder: Path
-) -> dict[Path, Path]:
-    """Each true mask's partner: in the same subfolder, or anywhere if the name is unique."""
-    matches = match(
-        {path: Name.of(path.relative_to(truth_folder)) for path in truths},
-        {path: Name.of(path.relative_to(other_folder)) for path in others},
-        learn=False,
-    )
+def pair(truths: Files, others: Files) -> dict[Path, Path]:
+    """Each true mask's partner: in the same subfolder, or above or below if the name is unique."""
+    # Two patterns may pick from one folder, but no file is scored against itself by accident.
+    is_shared = truths.folder == others.folder and truths.names.keys() != others.names.keys()
+    rest = {p: name for p, name in others.names.items() if not (is_shared and p in truths.names)}
+    matches = match(truths.names, rest)
     claims = collections.defaultdict(list)
     for truth, found in matches.items():
         claims[found.targets[0]].append(truth)
-    for found in matches.values():
-        for rivals in (found.targets, claims[found.targets[0]]):
-            if len(rivals) > 1:
-                raise UserError(f"{some(rivals)} all stand for one image.\nKeep one of them.")
-    return {truth: found.targets[0] for truth, found in matches.items()}
+    for rivals in claims.values():
+        # a_left, whose own partner is absent, is no rival of a mask that has a's very name.
+        exact = [truth for truth in rivals if truths.names[truth].stem == matches[truth].id]
+        if len(rivals) > len(exact) == 1 and looks_like_mask(exact[0]) is not False:
+            rivals[:] = [truth for truth in rivals if truth in exact or matches[truth].is_usual]
+    kept = {truth for rivals in claims.values() for truth in rivals}
+    links = [(t, other, f.id) for t, f in matches.items() if t in kept for other in f.targets]
+    _refuse_rivals(links, truths, others)
+    _refuse_rivals([(other, truth, id_) for truth, other, id_ in links], others, truths)
+    return {truth: other for truth, other, _ in links}
+
+
+def _refuse_rivals(links: list[tuple[Path, Path, str]], partners: Files, side: Files) -> None:
+    claims = collections.defaultdict(list)
+    for partner, path, _ in links:
+        claims[partner].append(path)
+    if contested := [partner for partner, paths in claims.items() if len(paths) > 1]:
+        families = candidates(
+            [(a.relative_to(partners.folder), b.relative_to(side.folder), i) for a, b, i in links]
+        )
+        lines = {str(side.folder / text): what for text, what in lines_for(families).items()}
+        cause = f"{some(claims[contested[0]], 4)} all stand for {contested[0]}"
+        cause += f", and {len(contested) - 1} more files have several" if contested[1:] else ""
+        raise UserError(question(cause, "ones meant", lines, side.flag))

@@ -73,10 +73,10 @@ def evaluate_predictions(
     settings = DataSettings(
         classes=classes, class_names=class_names, ignore=ignore, group_pattern=group_pattern
     )
-    truth_folder = Path(truth).expanduser()
-    truths = pairing.list_folder(truth_folder)
-    predicted, notes = _predictions_of(truths, truth_folder, predictions, only_predicted)
-    pictures = _images_of(list(predicted), truth_folder, images) if images else {}
+    truth_files = pairing.list_files(truth, "--truth")
+    truths, truth_folder = list(truth_files.names), truth_files.folder
+    predicted, notes = _predictions_of(truth_files, predictions, only_predicted)
+    pictures = _images_of(truth_files, list(predicted), images) if images else {}
     pairs = [
         _Pair(entry.id, entry.group, entry.mask, predicted[entry.mask], pictures.get(entry.mask))
         for entry in _grouped(truths, truth_folder, pictures, settings)
@@ -106,18 +106,20 @@ def evaluate_predictions(
 
 
 def _predictions_of(
-    truths: Sequence[Path], truth_folder: Path, predictions: PathLike, only_predicted: bool
+    truth_files: pairing.Files, predictions: PathLike, only_predicted: bool
 ) -> tuple[dict[Path, Path], list[str]]:
     """Each true mask's prediction, with notes on the files that go unscored."""
-    folder = Path(predictions).expanduser()
-    files = pairing.list_folder(folder)
-    partners = pairing.pair(truths, truth_folder, files, folder)
+    found = pairing.list_files(predictions, "--predictions")
+    truths, truth_folder = truth_files.names, truth_files.folder
+    files, folder = found.names, found.folder
+    partners = pairing.pair(truth_files, found)
     missing = [path.relative_to(truth_folder) for path in truths if path not in partners]
     spare = [path.relative_to(folder) for path in sorted(set(files) - set(partners.values()))]
     if not partners:
         raise UserError(
             f"No file in {folder} ({some(spare, 3)}) has the name of a mask in {truth_folder} "
-            f"({some(missing, 3)}).\nName each prediction as its mask."
+            f"({some(missing, 3)}).\nName each prediction as its mask, or mark what the "
+            "names share: --predictions='DIR/{id}_out.png' --truth='DIR/{id}_gt.png'."
         )
     absence = f"{len(missing)} of {len(truths)} true masks have no prediction"
     if missing and not only_predicted:
@@ -131,12 +133,11 @@ def _predictions_of(
     return partners, notes
 
 
-def _images_of(truths: Sequence[Path], truth_folder: Path, images: PathLike) -> dict[Path, Path]:
-    folder = Path(images).expanduser()
-    partners = pairing.pair(truths, truth_folder, pairing.list_folder(folder), folder)
-    if missing := [path.name for path in truths if path not in partners]:
-        raise UserError(f"{folder} has no image for {some(missing)}.\nAdd them, or drop --images.")
-    return partners
+def _images_of(truths: pairing.Files, scored: Sequence[Path], images: PathLike) -> dict[Path, Path]:
+    partners = pairing.pair(truths, pairing.list_files(images, "--images"))
+    if missing := [path.name for path in scored if path not in partners]:
+        raise UserError(f"{images} has no image for {some(missing)}.\nAdd them, or drop --images.")
+    return {path: partners[path] for path in scored}
 
 
 def _grouped(

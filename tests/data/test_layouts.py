@@ -60,7 +60,7 @@ def test_usual_layouts_pair_by_name(tmp_path, image, mask):
 def test_unusual_folders_are_named_by_keys(tmp_path):
     write_pairs(tmp_path, "bilder/{}.png", "lung_masks/{}.png")
     write_pairs(tmp_path, "", "lesion_masks/{}.png", first_seed=50)
-    with pytest.raises(UserError, match=r"data\.mask_folder"):
+    with pytest.raises(UserError, match=r"lesion_masks/\{id\}"):
         load(tmp_path)
     dataset = load(tmp_path, image_folder="bilder", mask_folder="lung_masks")
     assert sorted(map(seed_of, samples(dataset))) == list(range(12))
@@ -68,7 +68,7 @@ def test_unusual_folders_are_named_by_keys(tmp_path):
 
 def test_names_that_differ_are_never_paired_by_order(tmp_path):
     with pytest.raises(UserError, match="shares its name"):
-        load(write_pairs(tmp_path, "images/a{}.png", "masks/b{}.png"))
+        load(write_pairs(tmp_path, "images/a{}.png", "masks/b1{}.png"))
 
 
 def test_split_folders_are_kept(tmp_path):
@@ -128,11 +128,10 @@ def test_all_problems_come_in_one_message(tmp_path):
     (tmp_path / "images/1.png").write_bytes(b"")
     (tmp_path / "masks/1.png").write_bytes((tmp_path / "masks/2.png").read_bytes()[:50])
     save(tmp_path / "masks/3.png", pair(3)[1][:20])
-    save(tmp_path / "masks/4_mask_1.png", pair(4)[1])
     save(tmp_path / "images/5.bmp", pair(5)[0])
     with pytest.raises(UserError) as error:
         load(tmp_path)
-    for name in ("images/1.png", "masks/1.png", "3.png is 48x20", "4_mask_1.png", "5.bmp"):
+    for name in ("images/1.png", "masks/1.png", "3.png is 48x20", "5.bmp"):
         assert name in str(error.value)
 
 

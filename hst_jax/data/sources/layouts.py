@@ -1,86 +1,110 @@
-"""Pairing images with masks in a tree of folders, by their names."""
+"""A tree of folders as pairs: of plain files, of arrays, or of images and their annotations."""
 
 import collections
-import dataclasses
 import filecmp
 import json
-import re
-from collections.abc import Hashable
+import shlex
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.listing import Entry, Listing
+from hst_jax.data.sources.annotations import find_annotations, list_annotated, pattern_of
+from hst_jax.data.sources.arrays import holds_arrays, unpack_arrays
+from hst_jax.data.sources.choices import question
+from hst_jax.data.sources.discovery import Pairing, discover
+from hst_jax.data.sources.families import File
 from hst_jax.data.sources.folder_names import FORMATS, place_of
-from hst_jax.data.sources.matching import Name, match
+from hst_jax.data.sources.matching import Name, bare
+from hst_jax.data.sources.merging import one_mask_each
+from hst_jax.data.sources.patterns import Pattern, pattern_for
 from hst_jax.errors import UserError
 from hst_jax.io.names import image_ids, is_image, mask_stem, plain, some, stem, walk
 
-_EXTRA_MASK = re.compile(r"(.+)_mask_\d+")
 
-
-@dataclasses.dataclass(frozen=True)
-class _File:
-    path: Path
-    role: str  # "image", "mask", or empty outside such folders
-    split: str
-    folders: tuple[str, ...]
-    name: str
-
-
-def list_folder(root: Path, settings: DataSettings) -> Listing:
+def list_folder(root: Path, settings: DataSettings, again: bool = False) -> Listing:
     listing = Listing(split_origin="its folders")
-    files = []
+    pictures, arrays, json_files = {}, [], []
     for path in walk(root):
         if is_image(path):
-            files.append(_place(path, root, settings))
+            pictures[path.relative_to(root)] = path
+        elif holds_arrays(path):
+            arrays.append(path)
         elif path.suffix.lower() in (".txt", ".csv", ".tsv", ".lst", ".list"):
             listing.lists.append(path)
         elif path.name == "dataset.json" and (path.parent / "imagesTr").is_dir():
             listing.labels = _nnunet_labels(path)
-    files = _without_format_twins([file for file in files if file.role != "other"], root, listing)
-    # Beside a folder of masks, `x_seg.png` among the images is an image unless `x.png` is there.
-    names = {(file.path.parent, file.name) for file in files}
-    images: list[_File] = []
-    masks: list[_File] = []
-    for file in files:
-        has_mark = mask_stem(file.path) != stem(stem(file.path))
-        is_marked = has_mark and (
-            not file.role or (file.path.parent, plain(mask_stem(file.path))) in names
+        elif path.suffix.lower() == ".json":
+            json_files.append(path)
+    files = _without_format_twins(_files(pictures, settings), listing)
+    found = discover(files, settings, again)
+    if arrays and not found.ids:
+        files += _files(unpack_arrays(arrays, root, settings, listing), settings)
+        found = discover(files, settings, again)
+
+    if settings.masks:
+        pattern = Pattern(settings.masks)
+        json_files = [path for path in json_files if pattern.read(path.relative_to(root))]
+    is_settled = found.ids and (again or settings.masks or settings.mask_folder)
+    annotations, faults = find_annotations([] if is_settled else json_files)
+    if not found.ids and (annotations or faults):
+        images, others = found.images, [] if settings.images else files
+        annotated = (
+            list_annotated(annotations, images, others, root, settings) if annotations else listing
         )
-        (masks if file.role == "mask" or is_marked else images).append(file)
-    _pair(images, masks, listing)
+        more = f" {len(faults) - 1} more JSON files are unreadable." if faults[1:] else ""
+        annotated.problems += [fault + more for fault in faults[:1]]
+        annotated.lists = listing.lists
+        return annotated
+    if not found.questions and (drawn := [p for p, a in annotations.items() if not a.boxes]):
+        masks = [(mask.relative, id_) for mask, id_ in found.ids.items()]
+        lines = {pattern_for(masks): "the mask files", pattern_of(drawn, root): "the annotations"}
+        listing.problems.append(question(f"{root} has masks and annotations", "masks", lines))
+    _add_pairs(found, settings, listing)
     _drop_nested_copy(listing)
     if not listing.entries and not listing.problems:
-        listing.problems.append(_nothing_paired(root, images, masks))
+        listing.problems.append(_nothing_paired(root, files, found, settings))
     return listing
 
 
-def _place(path: Path, root: Path, settings: DataSettings) -> _File:
-    parts = path.relative_to(root).parts[:-1]
-    place = place_of(parts, settings.image_folder, settings.mask_folder)
-    return _File(path, *place, plain(stem(path)))
+def _files(paths: Mapping[Path, Path], settings: DataSettings) -> list[File]:
+    """`paths` leads from the path that each file goes by to where it lies."""
+    named = {settings.image_folder.casefold(), settings.mask_folder.casefold()}
+    stems = {(relative.parent, plain(stem(relative))) for relative in paths}
+    stems |= {(folder, bare(name)) for folder, name in stems if mask_stem(name) == name}
+    files = []
+    for relative, path in paths.items():
+        place = place_of(relative.parts[:-1], settings.image_folder, settings.mask_folder)
+        unmarked = mask_stem(relative)
+        # In a folder of images, `x_seg.png` is an image unless `x.png` is there.
+        is_marked = unmarked != stem(stem(relative)) and (
+            not place.role or (relative.parent, plain(unmarked)) in stems
+        )
+        name = Name.of("/".join(part for part in relative.parts if part.casefold() not in named))
+        files.append(File(path, relative, place, name, "mask" if is_marked else place.role))
+    return files
 
 
-def _without_format_twins(files: list[_File], root: Path, listing: Listing) -> list[_File]:
+def _without_format_twins(files: list[File], listing: Listing) -> list[File]:
     """Where a set comes twice, as PNG/ and as TIF/, keep one. DICOM knows patients and spacing."""
 
-    def rank(file: _File) -> int | None:
-        formats = {part.lower() for part in file.path.relative_to(root).parts[:-1]} & FORMATS
-        if file.role != "mask" and formats & {"dicom", "dcm"}:
+    def rank(file: File) -> int | None:
+        formats = {part.lower() for part in file.relative.parts[:-1]} & FORMATS
+        if file.place.role != "mask" and formats & {"dicom", "dcm"}:
             return 0
         return (1 if "png" in formats else 2) if formats else None
 
     twins: dict[Hashable, dict[Path, int]] = collections.defaultdict(dict)
     for file in files:
         if (its_rank := rank(file)) is not None:
-            twins[file.role, file.split, file.folders, file.name][file.path] = its_rank
+            twins[file.place, file.name.stem][file.relative] = its_rank
     dropped = {
         path for ranks in twins.values() for path in ranks if ranks[path] > min(ranks.values())
     }
     if dropped:
-        names = some([path.relative_to(root) for path in sorted(dropped)], 3)
+        names = some(sorted(dropped), 3)
         listing.remarks.append(f"Left out {len(dropped)} twins in another format: {names}.")
-    return [file for file in files if file.path not in dropped]
+    return [file for file in files if file.relative not in dropped]
 
 
 def _drop_nested_copy(listing: Listing) -> None:
@@ -98,73 +122,55 @@ def _drop_nested_copy(listing: Listing) -> None:
         listing.remarks.append(f"Left out a second copy of the set, such as {min(copies)}.")
 
 
-def _pair(images: list[_File], masks: list[_File], listing: Listing) -> None:
-    def names(files: list[_File]) -> dict[_File, Name]:
-        return {file: Name.of(Path(file.split, *file.folders, file.path.name)) for file in files}
-
-    claims = collections.defaultdict(list)
-    for mask, found in match(names(masks), names(images), learn=False).items():
-        claims[tuple([image for image in found.targets if image.role] or found.targets)].append(
-            mask
-        )
-    taken: set[_File] = set()
-    for its_images, its_masks in claims.items():
-        taken.update(its_images, its_masks)
-        _add(list(its_images), its_masks, listing)
-    lone_images = [image for image in images if image not in taken]
-    lone_masks = [mask for mask in masks if mask not in taken]
-    _report_leftovers(lone_images, lone_masks, any(image.role for image in images), listing)
-
-
-def _add(images: list[_File], masks: list[_File], listing: Listing) -> None:
-    if len(images) == len(masks) == 1:
-        image, mask = images[0], masks[0]
-        split = image.split or mask.split
-        listing.entries.append(Entry(image.path, mask.path, split=split, folders=image.folders))
-    else:
+def _add_pairs(found: Pairing, settings: DataSettings, listing: Listing) -> None:
+    listing.problems += found.questions
+    for image, mask in one_mask_each(found.claims, settings, listing).items():
+        split = image.place.split or found.claims[image][0].place.split
+        listing.entries.append(Entry(image.path, mask, split=split, folders=image.place.folders))
+    channels = [
+        image.path
+        for image in found.images
+        if image.name.stem.endswith("_0001") and image.path.parent.name.lower() == "imagestr"
+    ]
+    if channels:
         listing.problems.append(
-            f"{some([file.path for file in images + masks])} all share one name, so the pair is "
-            "unclear. Remove the extra file, or choose with data.image_folder and data.mask_folder."
+            f"{len(channels)} cases have a second input channel, such as {channels[0]}. Merge a "
+            "case's channels into one RGB file."
         )
-
-
-def _report_leftovers(
-    images: list[_File], masks: list[_File], in_folders: bool, listing: Listing
-) -> None:
-    paired = {plain(stem(entry.image)): entry.image for entry in listing.entries}
-    for file in images + masks:
-        extra = _EXTRA_MASK.fullmatch(file.name)
-        if extra and extra[1] in paired:
-            listing.problems.append(
-                f"{file.path} is a further mask of {paired[extra[1]].name}. Merge them into one."
-            )
-        elif file.name.endswith("_0001") and file.path.parent.name.lower() == "imagestr":
-            listing.problems.append(
-                f"{file.path} is a second input channel. Merge a case's channels into one RGB file."
-            )
-    listing.unpaired = image_ids([image.path for image in images if image.role or not in_folders])
-    strays = [image.path for image in images if in_folders and not image.role]
+    in_folders = any(image.place.role == "image" for image in found.claims)
+    strays = {image for image in found.images if in_folders and not image.place.role}
+    listing.unpaired = image_ids([image.path for image in found.images if image not in strays])
     if strays:
-        names = some([path.name for path in strays], 4)
+        names = some(sorted(image.path.name for image in strays), 4)
         listing.remarks.append(f"Left out {len(strays)} files outside the image folders: {names}.")
-    if masks:
-        names = some([mask.path.name for mask in masks])
-        listing.remarks.append(f"Left out {len(masks)} masks without an image: {names}.")
+    if found.masks:
+        names = some([mask.path.name for mask in found.masks])
+        listing.remarks.append(f"Left out {len(found.masks)} masks without an image: {names}.")
 
 
-def _nothing_paired(root: Path, images: list[_File], masks: list[_File]) -> str:
-    if not images and not masks:
+def _nothing_paired(root: Path, files: list[File], found: Pairing, settings: DataSettings) -> str:
+    if not files:
         return f"{root} holds no images. If the data is in an archive, unpack it first."
-    if images and masks:
+    examples = some(list({file.relative.parent: file.relative for file in files}.values()), 4)
+    for key, side in (("images", found.images), ("masks", found.masks)):
+        if not side and getattr(settings, key):
+            return (
+                f"data.{key} is {shlex.quote(getattr(settings, key))}, which fits no file. It is a "
+                f"path from {root}, which holds files such as {examples}."
+            )
+    remedy = (
+        "Give the paths of both, with {id} for what they share, as in "
+        "--config.data.images='images/{id}.jpg' --config.data.masks='masks/{id}_mask.png'"
+    )
+    if found.images and found.masks:
         return (
-            f"No image under {root} shares its name with a mask: compare {images[0].path} and "
-            f"{masks[0].path}. Give each mask its image's stem, or pair them in a CSV manifest."
+            f"No image under {root} shares its name with a mask: compare "
+            f"{found.images[0].relative} and {found.masks[0].relative}. {remedy}, or pair them in "
+            "a CSV manifest."
         )
-    folders = sorted({str(file.path.parent.relative_to(root)) for file in images + masks})
     return (
-        f"Found no {'masks' if images else 'images'} under {root} (looked in: {some(folders)}). "
-        "Point to the folder that holds both images/ and masks/, or name yours with "
-        "data.image_folder and data.mask_folder."
+        f"Found no {'masks' if found.images else 'images'} under {root}, among files such as "
+        f"{examples}. Point to the folder that holds both. {remedy}."
     )
 
 

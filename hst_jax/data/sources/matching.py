@@ -104,16 +104,21 @@ def match(
         if found or may_pair(seeker, found := index.find(name)):
             is_same = name.stem == theirs[found[0]].stem
             matches[seeker] = Match(found, name.stem if is_same else bare(name.stem), True)
-    # a_mask_1 is a further file of whatever a_mask belongs to.
-    marked = {seekers[s]: found for s, found in matches.items() if found.id != seekers[s].stem}
-    for seeker, name in seekers.items():
-        if first := marked.get(name._replace(stem=without_count(name.stem))):
-            matches.setdefault(seeker, first)
+    # A name of the same form as those that matched only lacks its partner.
+    forms = {form_of(ours[seeker].stem) for seeker in matches}
     for is_placed in (True, False) if learn else ():
-        left = {seeker: name for seeker, name in ours.items() if seeker not in matches}
+        left = {s: n for s, n in ours.items() if s not in matches and form_of(n.stem) not in forms}
         for seeker, learnt in _by_affixes(left, theirs, is_placed).items():
             if is_placed or may_pair(seeker, learnt.targets):
                 matches[seeker] = learnt
+    # a_mask_1 is a further file of whatever a_mask belongs to.
+    marked = {seekers[s]: found for s, found in matches.items() if found.id != seekers[s].stem}
+    for seeker in [seeker for seeker in seekers if seeker not in matches]:
+        first = without_count(seekers[seeker].stem)
+        if sibling := marked.get(Name(seekers[seeker].folders, first)):
+            matches[seeker] = sibling
+        elif bare(first) != first and (found := index.at(Name(ours[seeker].folders, first))):
+            matches[seeker] = Match(found, bare(first), True)
     return matches
 
 
@@ -141,7 +146,13 @@ def _placed(names: Mapping[Seeker, Name], others: Mapping[Target, Name]) -> dict
         return {path: place_of(("images", *path)) for path in {name.folders for name in side}}
 
     places, theirs = places_of(names.values()), places_of(others.values()).values()
-    shared = {form_of(word) for place in theirs for word in folder_words(place.folders)}
+    one, other = (
+        {w for p in side for w in folder_words(p.folders)} for side in (places.values(), theirs)
+    )
+    forms = [collections.Counter(map(form_of, side)) for side in (one, other)]
+    # p1 and p2 against p3 are patients. A lone set1 against a lone set2 are kinds.
+    shared = {form for form in forms[0] & forms[1] if forms[0][form] + forms[1][form] > 2}
+    shared |= set(map(form_of, one & other))
 
     def kept(folder: str) -> str:
         return " ".join(word for word in folder_words([folder]) if form_of(word) in shared)
@@ -198,7 +209,7 @@ def _by_affixes(
     for seeker, place, affixes, id_ in ours:
         # An affix that both sides use, such as benign_, is part of the id.
         is_mark = not any(affixes) or not their_sizes[place, affixes]
-        if is_mark and len(holders[place, id_]) <= _MAX_NAMESAKES:
+        if is_mark and len(holders[place, id_]) <= (_MAX_NAMESAKES if id_ else 1):
             for target, theirs in holders[place, id_]:
                 if form_of("/".join(affixes)) != form_of("/".join(theirs)):
                     links[affixes, theirs].append((seeker, target, place, id_))
@@ -213,7 +224,8 @@ def _by_affixes(
         # Where one name holds the other whole, chance is unlikely, and a part of the set will do.
         is_whole = not all(bare("".join(each)) for each in (affixes, theirs))
         needed = min(sizes) / 2 if is_whole else 0.9 * max(sizes)
-        if len(linked) < max(needed, min(2, len(targets))):
+        evidence = {id_ if id_ and not is_whole else (place, id_) for _, _, place, id_ in linked}
+        if len(linked) < needed or len(evidence) < min(2, len(targets)):
             continue
         for seeker, target, _, id_ in linked:
             best = matches.get(seeker)

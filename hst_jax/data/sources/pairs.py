@@ -1,5 +1,6 @@
 """From the `data.*` keys to a list of pairs with their ids, groups and given splits."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -19,8 +20,13 @@ from hst_jax.io.names import image_ids, some
 from hst_jax.io.writing import is_remote
 
 
-def list_pairs(settings: DataSettings) -> Listing:
-    listing = list_tfds(settings) if settings.tfds_name else _list_files(settings)
+def list_pairs(settings: DataSettings, again: bool = False) -> Listing:
+    """`again` is for a run's own data, which its stored fingerprint and split will check.
+
+    A question then has the answer that the usual names give, so files that were added since, such
+    as predictions, do not stop the run.
+    """
+    listing = list_tfds(settings) if settings.tfds_name else _list_files(settings, again)
     paths = [entry.image for entry in listing.entries]
     for entry, name in zip(listing.entries, image_ids(paths), strict=True):
         entry.id = name
@@ -42,18 +48,23 @@ def list_pairs(settings: DataSettings) -> Listing:
     known.apply_known(listing, source, settings)
     in_folders = {entry.split for entry in listing.entries} - {""}
     if lists and (len(in_folders) < 2 or lists.keys() - in_folders):
-        apply_split_lists(listing, lists)
+        apply_split_lists(listing, lists, again)
     apply_list_groups(listing, lists)
     _check_unsplit(listing)
     assign_groups(listing, settings)
     return listing
 
 
-def _list_files(settings: DataSettings) -> Listing:
+def _list_files(settings: DataSettings, again: bool) -> Listing:
     root = _root(settings)
-    if root.is_file():
+    has_patterns = bool(settings.images or settings.masks)
+    if root.is_file() and root.suffix.lower() == ".json":
+        root, settings = root.parent, dataclasses.replace(settings, masks=root.name)
+    elif root.is_file() and has_patterns:
+        raise UserError(f"{root} is a manifest. With data.images or data.masks, give a folder.")
+    elif root.is_file():
         return read_manifest(root)
-    listing = list_folder(root, settings)
+    listing = list_folder(root, settings, again)
     # A manifest in the folder knows groups and splits that the file names do not.
     manifests = [
         path
@@ -62,6 +73,7 @@ def _list_files(settings: DataSettings) -> Listing:
         and path.suffix.lower() in (".csv", ".tsv")
         and not find_split_lists([path])
         and settings.source == "folder"
+        and not has_patterns
         and is_manifest(path)
     ]
     if len(manifests) > 1:

@@ -51,7 +51,8 @@ def _adopt_ids(baseline: list[Row], rows: list[Row]) -> None:
         free = {row["id"]: Name.of(row["id"]) for row in ours}
         left = dict(enumerate(theirs))
         for place, found in match({p: Name.of(row["id"]) for p, row in left.items()}, free).items():
-            if len(found.targets) == 1 and free.pop(found.targets[0], None):
+            if len(found.targets) == 1 and found.targets[0] in free:
+                del free[found.targets[0]]
                 left.pop(place)["id"] = found.targets[0]
         # A mask alone tells its image, unless it is empty.
         if len(free) == len(left) == 1 and ours[0]["truth_share"]:
