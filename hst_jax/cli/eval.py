@@ -9,7 +9,8 @@ from hst_jax.errors import UserError
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.metrics.surface import HD95_RULES
 
-_RUN_OPTIONS = ("data", "data_root", "image_folder", "mask_folder", "split", "flips", "batch_size")
+_LAYOUT_OPTIONS = ("image_folder", "mask_folder", "image_pattern", "mask_pattern")
+_RUN_OPTIONS = ("data", "data_root", *_LAYOUT_OPTIONS, "split", "flips", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")
 _FOLDER_OPTIONS = ("images", "only_predicted", "resize", *_MASK_KEYS)
 _SHARED_OPTIONS = ("out", "group_pattern", "protocol", "hd95_rule", "tolerance", "size", "spacing")
@@ -26,10 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for kind in ("image", "mask"):
         flags = f"--{kind}-folder", f"--config.data.{kind}_folder"
         add(*flags, metavar="NAME", help=f"with --data: its {kind} folder, if oddly named")
+        flags = f"--{kind}-pattern", f"--config.data.{kind}s"
+        add(*flags, metavar="PATH", help=f"its {kind}s, such as '{kind}s/{{id}}.png'")
 
     add = parser.add_argument_group("any tool's predictions, in place of a run").add_argument
-    add("--predictions", metavar="DIR", help="masks or grey probability maps")
-    add("--truth", metavar="DIR", help="the true masks, under the same names")
+    add("--predictions", metavar="DIR", help="masks or grey probability maps; or 'DIR/{id}_a.png'")
+    add("--truth", metavar="DIR", help="the true masks, under matching names; or such a pattern")
     add("--images", metavar="DIR", help="the images, for the report and their pixel spacing")
     add("--only-predicted", action="store_true", help="leave out masks that have no prediction")
     add("--resize", action="store_true", help="bring each prediction to its mask's size")

@@ -80,7 +80,9 @@ def load_dataset(settings: DataSettings) -> Dataset:
 
 def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
     """Take a folder as a test set, read by the class mapping of a trained model."""
-    listing = list_pairs(settings)
+    # Annotations name their classes, which must get the model's numbers.
+    names = classes.names if classes.count > 2 else ()
+    listing = list_pairs(dataclasses.replace(settings, class_names=names))
     held_out = [entry for entry in listing.entries if entry.split == "test"]
     if not held_out and any(entry.split == "train" for entry in listing.entries):
         held_out = [entry for entry in listing.entries if entry.split == "validation"]
@@ -100,7 +102,7 @@ def audit_again(settings: DataSettings, classes: ClassMap) -> Audit:
 
     Neither classes nor near duplicates are looked for: another release may find others.
     """
-    listing = list_pairs(settings)
+    listing = list_pairs(settings, again=True)
     listing.is_binary = classes.rule == "binary"
     found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes)
     _tell(found)

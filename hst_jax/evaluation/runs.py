@@ -35,6 +35,8 @@ def evaluate(
     group_pattern: str = "",
     image_folder: str = "",
     mask_folder: str = "",
+    image_pattern: str = "",
+    mask_pattern: str = "",
     flips: bool = False,
     batch_size: int | None = None,
     out: PathLike | None = None,
@@ -49,6 +51,7 @@ def evaluate(
         split: "test" or "validation", of the run's own data.
         group_pattern: with `data`, the regular expression that finds a group in a file's name.
         image_folder, mask_folder: with `data`, its folders' names, if they are unusual.
+        image_pattern, mask_pattern: as `data.images` and `data.masks`, for the data scored.
         flips: average over each image's four mirror images.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
@@ -82,9 +85,13 @@ def evaluate(
             group_pattern=group_pattern,
             image_folder=image_folder or settings.image_folder,
             mask_folder=mask_folder or settings.mask_folder,
+            images=image_pattern,
+            masks=mask_pattern,
         )
         dataset, notes = _other_data(runs, other, segmenter.classes)
     else:
+        images, masks = image_pattern or settings.images, mask_pattern or settings.masks
+        settings = dataclasses.replace(settings, images=images, masks=masks)
         dataset = _own_data(runs, settings, segmenter.classes, data_root)
         # A run's own notes add what it knew at its start, such as a leak through fine-tuning.
         notes = list(dict.fromkeys(note for run in runs for note in run.data()["notes"]))

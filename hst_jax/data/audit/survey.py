@@ -12,6 +12,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.console import track
 from hst_jax.data.audit.duplicates import Signature
 from hst_jax.data.listing import Entry
+from hst_jax.data.sources.derived import content_digest
 from hst_jax.data.store import key_of, local_cache, recall, remember, stamp
 from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
@@ -74,7 +75,9 @@ def _examine(entry: Entry, window: Sequence[float]) -> Facts | list[str]:
             fields |= examine()
         except UserError as error:
             problems.append(str(error))
-    return problems or Facts(content=_digest(entry.image) + _digest(entry.mask), **fields)
+    return problems or Facts(
+        content=content_digest(entry.image) + content_digest(entry.mask), **fields
+    )
 
 
 def _image_facts(path: Path, window: Sequence[float]) -> dict[str, Any]:
@@ -103,8 +106,3 @@ def _mask_facts(path: Path) -> dict[str, Any]:
         "mask_orientation": raster.orientation,
         "mask": MaskSummary.of(mask),
     }
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
