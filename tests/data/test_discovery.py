@@ -13,7 +13,7 @@ from PIL import Image
 from hst_jax.config.data import DataSettings
 from hst_jax.config.overrides import data_settings
 from hst_jax.data.dataset import load_dataset
-from hst_jax.data.sources.families import looks_like_mask, sample
+from hst_jax.data.sources.families import looks_like_mask
 from hst_jax.data.sources.matching import Name, match
 from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.data.sources.patterns import Pattern, pattern_for
@@ -285,7 +285,7 @@ def test_real_sets_pair_and_their_pixels_tell_the_masks(real_data, folder, count
     for entry in listing.entries:
         assert (entry.image.parent.name, entry.mask.parent.name) == (images, masks)
         assert entry.mask.stem.removesuffix("_Segmentation") == entry.image.stem
-    for entry in sample(listing.entries, 4):
+    for entry in listing.entries[:: count // 4]:
         assert (looks_like_mask(entry.image), looks_like_mask(entry.mask)) == (False, True)
 
 

@@ -204,6 +204,12 @@ def test_a_test_list_without_images_is_no_random_split(tmp_path, text):
         load(tmp_path)
 
 
+def test_a_manifest_without_rows_is_no_random_split(tmp_path):
+    (write_pairs(tmp_path) / "pairs.csv").write_text("image,mask,split\n")
+    with pytest.raises(UserError, match=r"pairs\.csv lists no image"):
+        load(tmp_path)
+
+
 def test_the_patient_outranks_other_columns(folder, capsys):
     rows = [f"pics/{name}.png,drawn/m{n}.png,T1,a,{n // 2},venous" for n, name in enumerate(NAMES)]
     header = "image,mask,sequence,group,patient_id,phase"

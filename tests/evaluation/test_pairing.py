@@ -1,10 +1,13 @@
-"""`eval --predictions` finds its pairs as training does."""
+"""`eval` finds its pairs as training does."""
 
 import shlex
+import shutil
 
 import pytest
 
+import hst_jax
 from tests.evaluation.drawing import bar, folder_flags
+from tests.evaluation.stored_runs import labelled, stand_in_for_training
 
 TRUTHS, PREDICTIONS = (bar(0, 20), bar(0, 2)), (bar(10, 30), bar(0, 2))  # Dice 0.5 and 1
 
@@ -42,3 +45,19 @@ def test_a_mask_never_borrows_anothers_prediction(tmp_path, run_eval):
         *folder_flags(tmp_path, named("a{}", PREDICTIONS), truths), "--only-predicted"
     )
     assert (metrics["n"], metrics["dice"]["mean"]) == (2, 0.75)
+
+
+@pytest.mark.full
+def test_a_run_finds_its_masks_again_and_takes_a_pasted_line(tmp_path, run_eval, refusal):
+    data, run = labelled(tmp_path / "data", range(8)), tmp_path / "run"
+    (data / "masks").rename(data / "first")
+    keys = [f"--config.data.root={data}", f"--config.data.cache_dir={tmp_path}/cache"]
+    config = hst_jax.get_config("custom:unet,tiny", [*keys, "--config.data.masks=f*/{id}*.png"])
+    stand_in_for_training(config, run)
+    before = run_eval(f"--workdir={run}")["dice"]
+    shutil.copytree(data / "first", data / "second")
+    shutil.rmtree(tmp_path / "cache")
+    assert run_eval(f"--workdir={run}")["dice"] == before
+    flags = f"--workdir={run}", f"--data={data}"
+    (line,) = [line for line in refusal("eval", *flags).splitlines() if "='second/" in line]
+    assert run_eval(*flags, *shlex.split(line, comments=True))["n"] == 8

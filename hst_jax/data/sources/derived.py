@@ -18,7 +18,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.names import plain, some
 from hst_jax.labels import IGNORE
 
-_FOLDER = "derived-files"
+_FOLDER = "hst-jax-derived"
 _BACKGROUND, _IGNORED = {"background", "_background_"}, {"ignore", "__ignore__"}
 
 Region = tuple[int, Bool[np.ndarray, "height width"]]  # with its class

@@ -73,14 +73,16 @@ def read_manifest(path: Path) -> Listing:
     return listing
 
 
-def is_manifest(path: Path) -> bool:
-    """Whether any row of a table names an image file and a mask file."""
+def is_manifest(path: Path, or_empty: bool) -> bool:
+    """Whether any row of a table names an image file and a mask file; or it is a bare header."""
     table = _table(path, "mask") if path.stat().st_size <= MAX_BYTES else None
     finder = _Finder(path.parent)
 
     def is_file(name: str, usual: str) -> bool:
         return stem(name) != os.path.basename(name) or bool(finder.find(name, usual))
 
+    if table is not None and not table.records:
+        return or_empty
     return table is not None and any(
         is_file(row["mask"], "masks") and is_file(row["image"], "images")
         for _, row in table.records

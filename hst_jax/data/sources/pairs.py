@@ -74,7 +74,7 @@ def _list_files(settings: DataSettings, again: bool) -> Listing:
         and not find_split_lists([path])
         and settings.source == "folder"
         and not has_patterns
-        and is_manifest(path)
+        and is_manifest(path, or_empty=not again)
     ]
     if len(manifests) > 1:
         raise UserError(f"{some(manifests)} are all manifests. Give one of them as data.root.")
