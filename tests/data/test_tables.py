@@ -210,6 +210,13 @@ def test_a_manifest_without_rows_is_no_random_split(tmp_path):
         load(tmp_path)
 
 
+def test_a_manifest_outranks_masks_that_cannot_be_joined(folder):
+    (folder / "pairs.csv").write_text(MANIFEST, "utf-8")
+    write_pairs(folder / "more", "{}.png", "{}_mask.png", "ab")
+    save(folder / "more/a_mask_1.png", pair(0)[1][:20])
+    assert ids(load(folder))["test"] == NAMES[6:]
+
+
 def test_the_patient_outranks_other_columns(folder, capsys):
     rows = [f"pics/{name}.png,drawn/m{n}.png,T1,a,{n // 2},venous" for n, name in enumerate(NAMES)]
     header = "image,mask,sequence,group,patient_id,phase"

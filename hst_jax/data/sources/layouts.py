@@ -37,6 +37,23 @@ def list_folder(root: Path, settings: DataSettings, again: bool = False) -> List
         elif path.suffix.lower() == ".json":
             json_files.append(path)
     files = _without_format_twins(_files(pictures, settings), listing)
+    try:
+        return _pair(root, files, arrays, json_files, settings, again, listing)
+    except UserError as error:  # A manifest in the folder may yet say what the pairs are.
+        listing.problems.append(str(error))
+        return listing
+
+
+def _pair(
+    root: Path,
+    files: list[File],
+    arrays: list[Path],
+    json_files: list[Path],
+    settings: DataSettings,
+    again: bool,
+    listing: Listing,
+) -> Listing:
+    """Picture files come first, then arrays, then annotations."""
     found = discover(files, settings, again)
     if arrays and not found.ids:
         files += _files(unpack_arrays(arrays, root, settings, listing), settings)
