@@ -33,7 +33,7 @@ def discover(files: Sequence[File], settings: DataSettings, again: bool) -> Pair
     claims: Claims = collections.defaultdict(list)
     for mask, found in matches.items():
         if again and (near := [i for i in found.targets if i.place.folders == mask.place.folders]):
-            found = matches[mask] = found._replace(targets=near)
+            found.targets = near
         if len(found.targets) == 1:
             claims[found.targets[0]].append(mask)
     questions = []

@@ -4,6 +4,7 @@ It serves images and masks, split lists, annotations, predictions and the rows o
 """
 
 import collections
+import dataclasses
 import itertools
 import os
 import re
@@ -38,7 +39,8 @@ class Name(NamedTuple):
         return cls(tuple(filter(None, folders)), plain(stem(stem(last))))
 
 
-class Match(NamedTuple, Generic[Target]):
+@dataclasses.dataclass
+class Match(Generic[Target]):
     targets: list[Target]  # several, where the names leave it open
     id: str  # what the names share
     is_usual: bool  # False: it rests on affixes that were learnt from the set
