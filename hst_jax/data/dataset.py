@@ -82,7 +82,9 @@ def load_dataset(settings: DataSettings) -> Dataset:
 
 def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
     """Take a folder as a test set, read by the class mapping of a trained model."""
-    listing = list_pairs(settings)
+    # Annotations name their classes, which must get the model's numbers.
+    names = classes.names if classes.count > 2 else ()
+    listing = list_pairs(dataclasses.replace(settings, class_names=names))
     held_out = [entry for entry in listing.entries if entry.split == "test"]
     if not held_out and any(entry.split == "train" for entry in listing.entries):
         held_out = [entry for entry in listing.entries if entry.split == "validation"]
@@ -106,7 +108,7 @@ def load_stored(
     Without `classes`, they are inferred as for a new run. The notes are only those on groups that
     cross the split, which the run may not have known of.
     """
-    listing = list_pairs(settings)
+    listing = list_pairs(settings, again=True)
     found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes, ask=False)
     _tell(found)
     before = {name for names in splits.values() for name in names}

@@ -40,6 +40,8 @@ def evaluate(
     image_folder: str = "",
     mask_folder: str = "",
     classes: tuple[Any, ...] = (),
+    image_pattern: str = "",
+    mask_pattern: str = "",
     flips: bool = False,
     batch_size: int | None = None,
     out: PathLike | None = None,
@@ -56,6 +58,7 @@ def evaluate(
         group_pattern: with `data`, the regular expression that finds a group in a file's name.
         image_folder, mask_folder: with `data`, its folders' names, if they are unusual.
         classes: with `data`, its masks' values as in `data.classes`, if they are not the run's.
+        image_pattern, mask_pattern: as `data.images` and `data.masks`, for the data scored.
         flips: average over each image's four mirror images.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
@@ -91,9 +94,13 @@ def evaluate(
             classes=classes,
             image_folder=image_folder or settings.image_folder,
             mask_folder=mask_folder or settings.mask_folder,
+            images=image_pattern,
+            masks=mask_pattern,
         )
         dataset, notes = _other_data(runs, other, segmenter.classes)
     else:
+        images, masks = image_pattern or settings.images, mask_pattern or settings.masks
+        settings = dataclasses.replace(settings, images=images, masks=masks)
         dataset = _own_data(runs, settings, segmenter.classes, data_root)
         # A run's own notes add what it knew at its start, such as a leak through fine-tuning.
         notes = [note for run in runs for note in run.data()["notes"]] + dataset.notes

@@ -1,5 +1,6 @@
 """From the `data.*` keys to a list of pairs with their ids, groups and given splits."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -7,7 +8,8 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.groups import assign_groups
 from hst_jax.data.listing import Listing
 from hst_jax.data.sources import downloads, known
-from hst_jax.data.sources.layouts import list_folder, own_folders
+from hst_jax.data.sources.folder_names import place_of
+from hst_jax.data.sources.layouts import list_folder
 from hst_jax.data.sources.manifests import is_manifest, read_manifest
 from hst_jax.data.sources.split_lists import apply_list_groups, apply_split_lists, find_split_lists
 from hst_jax.data.sources.synthetic import synthetic_folder
@@ -18,8 +20,13 @@ from hst_jax.io.names import image_ids, some
 from hst_jax.io.writing import is_remote
 
 
-def list_pairs(settings: DataSettings) -> Listing:
-    listing = list_tfds(settings) if settings.tfds_name else _list_files(settings)
+def list_pairs(settings: DataSettings, again: bool = False) -> Listing:
+    """`again` is for a run's own data, which its stored fingerprint and split will check.
+
+    A question then has the answer that the usual names give, so files that were added since, such
+    as predictions, do not stop the run.
+    """
+    listing = list_tfds(settings) if settings.tfds_name else _list_files(settings, again)
     paths = [entry.image for entry in listing.entries]
     for entry, name in zip(listing.entries, image_ids(paths), strict=True):
         entry.id = name
@@ -41,18 +48,23 @@ def list_pairs(settings: DataSettings) -> Listing:
     known.apply_known(listing, source, settings)
     in_folders = {entry.split for entry in listing.entries} - {""}
     if lists and (len(in_folders) < 2 or lists.keys() - in_folders):
-        apply_split_lists(listing, lists)
+        apply_split_lists(listing, lists, again)
     apply_list_groups(listing, lists)
     _check_unsplit(listing)
     assign_groups(listing, settings)
     return listing
 
 
-def _list_files(settings: DataSettings) -> Listing:
+def _list_files(settings: DataSettings, again: bool) -> Listing:
     root = _root(settings)
-    if root.is_file():
+    has_patterns = bool(settings.images or settings.masks)
+    if root.is_file() and root.suffix.lower() == ".json":
+        root, settings = root.parent, dataclasses.replace(settings, masks=root.name)
+    elif root.is_file() and has_patterns:
+        raise UserError(f"{root} is a manifest. With data.images or data.masks, give a folder.")
+    elif root.is_file():
         return read_manifest(root)
-    listing = list_folder(root, settings)
+    listing = list_folder(root, settings, again)
     # A manifest in the folder knows groups and splits that the file names do not.
     manifests = [
         path
@@ -61,7 +73,8 @@ def _list_files(settings: DataSettings) -> Listing:
         and path.suffix.lower() in (".csv", ".tsv")
         and not find_split_lists([path])
         and settings.source == "folder"
-        and is_manifest(path)
+        and not has_patterns
+        and is_manifest(path, or_empty=not again)
     ]
     if len(manifests) > 1:
         raise UserError(f"{some(manifests)} are all manifests. Give one of them as data.root.")
@@ -107,7 +120,7 @@ def _check_unsplit(listing: Listing) -> None:
     loose = [entry.image.parent.relative_to(top) for entry in listing.entries if not entry.split]
     folders = sorted({Path(*folder.parts[:1]).as_posix() for folder in loose})
     # A lone images/ beside test/ can only be the training set.
-    if "train" in splits or len(folders) > 1 or own_folders(Path(folders[0], "file")):
+    if "train" in splits or len(folders) > 1 or place_of(Path(folders[0]).parts).folders:
         listing.problems.append(
             f"The data under {top} is split by {listing.split_origin}, but {len(loose)} pairs are "
             f"in no split: those in {some(folders)}. Move them into train/, val/ or test/, or out "
