@@ -47,6 +47,7 @@ def make_trainer(
         frozen=lambda path: share(path) == 0,
         # Accelerators round float32 products to fewer bits, unless told not to.
         matmul_precision="highest" if compute.precision == "float32" else None,
+        bounded_updates=True,
         mesh=mesh,
     )
 

@@ -54,6 +54,8 @@ class Trainer:
         seed: of the first weights and of dropout.
         frozen: says of a parameter's path whether it takes no gradient.
         matmul_precision: JAX's name for how far an accelerator may round float32 products.
+        bounded_updates: the optimiser's updates are all finite or none, given finite gradients, as
+            AdamW's are. One number of each array then stands for it, which spares a pass.
         mesh: the devices; by default all of every host.
     """
 
@@ -66,6 +68,7 @@ class Trainer:
     seed: int = 0
     frozen: Callable[[ParamPath], bool] | None = None
     matmul_precision: str | None = None
+    bounded_updates: bool = False
     mesh: Mesh = dataclasses.field(default_factory=global_mesh)
 
     def __post_init__(self) -> None:
@@ -149,8 +152,10 @@ class Trainer:
             optimizer=optimizer,
         )
         gradient_norm = optax.tree.norm(gradients)
-        # A sum is finite only if all of its terms are.
-        total = optax.tree.sum((updated.params, batch_stats))
+        checked = updated.params
+        if self.bounded_updates:
+            checked = jax.tree.map(lambda x: x[(0,) * x.ndim], checked)
+        total = optax.tree.sum((checked, batch_stats))  # finite only if all of its terms are
         finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm) & jnp.isfinite(total)
         kept = optax.tree.where(finite, updated, state)
         skipped = jnp.where(finite, 0, state.skipped + 1)

@@ -7,6 +7,8 @@ import pytest
 import hst_jax
 from benchmarks.trainers import trainer_for
 from hst_jax import losses, sharding
+from hst_jax.config.settings import Recipe
+from hst_jax.training.optimizer import make_optimizer
 from tests.models.checking import random_params
 
 IMAGES = np.random.default_rng(0).random((8, 32, 32, 3), np.float32)
@@ -63,9 +65,19 @@ def test_batch_norm_takes_its_statistics_from_all_devices():
         assert np.asarray(pair[0]).any()
 
 
-@pytest.mark.parametrize("rate", [np.nan, np.inf])
-def test_a_non_finite_update_of_finite_gradients_is_not_applied(rate):
-    trainer = hst_jax.Trainer(nn.Conv(1, (1, 1)), optax.sgd(rate), (32, 32, 3))
+def spoil_last_number(updates, _):
+    return updates | {"kernel": updates["kernel"].at[-1, -1, -1, -1].set(np.inf)}
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "bounded"),
+    [
+        (optax.stateless(spoil_last_number), False),
+        (make_optimizer(Recipe(steps=0), lambda _: 1), True),
+    ],
+)
+def test_a_non_finite_update_of_finite_gradients_is_not_applied(optimizer, bounded):
+    trainer = hst_jax.Trainer(nn.Conv(1, (1, 1)), optimizer, (32, 32, 3), bounded_updates=bounded)
     state = trainer.init()
     before = jax.tree.map(lambda x: np.array(x + 0), state.params)
     after, result = trainer.step(state, BATCH)
