@@ -36,15 +36,17 @@ def use_wheels(bundle: Path, parent: Path) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(target), os.getenv("PYTHONPATH")]))
 
 
-def run_part(name: str, args: argparse.Namespace) -> list[Row]:
+def run_part(name: str, device: str, args: argparse.Namespace) -> list[Row]:
     function, needs = PARTS[name]
     places = {"data": args.data, "weights": ""}
     if args.bundle:
         places |= {need: str(pieces.unpack(args.bundle, need, args.out)) for need in needs}
     folder = args.out / name
-    if name != "accuracy":  # which resumes
+    mark = folder / "device.txt"
+    if not (name == "accuracy" and mark.exists() and mark.read_text() == device):  # which resumes
         shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(exist_ok=True)
+    mark.write_text(device)
     deadline = time.monotonic() + 60 * args.minutes
     context = Context(folder, args.small, deadline, torch_python=args.torch_python, **places)
     module, _, attribute = function.partition(".")
@@ -90,6 +92,8 @@ def main() -> int:
 
     args.out = (args.out / "small" if args.small else args.out).resolve()
     args.out.mkdir(parents=True, exist_ok=True)
+    # The table is about one card.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     described = subprocess.check_output([sys.executable, "-c", _DESCRIBE], env=os.environ | SHARING)
     platform, device = json.loads(described.splitlines()[-1])
     if platform != "gpu" and not args.small:
@@ -103,7 +107,7 @@ def main() -> int:
     for name in args.parts:
         print(f"Running {name}. Its logs are in {args.out / name}.", flush=True)
         started = time.monotonic()
-        rows = run_part(name, args)
+        rows = run_part(name, device, args)
         part = {"device": device, "seconds": time.monotonic() - started, "rows": rows}
         (args.out / f"{name}.json").write_text(json.dumps(part, indent=1))
         failed |= any(row.verdict == "FAILED" for row in rows)

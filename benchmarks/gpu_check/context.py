@@ -1,5 +1,6 @@
 """What the parts share: where things lie, how commands run, and what a result looks like."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 # JAX would otherwise give the first process nearly all of the card.
 SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_GRACE_SECONDS = 25
 
 
 class Row(NamedTuple):
@@ -63,7 +65,10 @@ class Context:
             try:
                 process.wait(max(self.deadline - time.monotonic(), 0))
             except subprocess.TimeoutExpired:
-                process.terminate()
+                process.terminate()  # a run saves, and a benchmark's workers end with their pipes
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_GRACE_SECONDS)
+                process.kill()
                 raise TimeoutError(name) from None
         text = self.log(name).read_text(errors="replace")
         if process.returncode:

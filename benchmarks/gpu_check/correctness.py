@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from benchmarks.gpu_check.context import SHARING, Context, Row, required
+from benchmarks.gpu_check.context import SHARING, CommandError, Context, Row, required
 from hst_jax.config.presets import MODELS
 from hst_jax.data.sources.synthetic import synthetic_folder
 from hst_jax.parallel import usable_cores
@@ -31,7 +31,11 @@ def run(context: Context) -> Iterator[Row]:
 def precision(context: Context, model: str) -> Row:
     size, pixels = ("tiny", 32) if context.small else ("gpu", 128)
     arguments = ("benchmarks.gpu_check.precision", f"kvasir:{model},{size}", pixels)
-    errors = json.loads(re.findall(r'\{"loss.*', context.run(model, *arguments, env=SHARING))[-1])
+    try:
+        log = context.run(model, *arguments, env=SHARING)
+    except CommandError:
+        return Row(model, f"crashed: see {context.log(model).name}", required(False))
+    errors = json.loads(re.findall(r'\{"loss.*', log)[-1])
     return Row(
         f"{model}: error of bfloat16's loss and gradients",
         f"{errors['loss']:.2%}, {errors['gradients']:.1%}",

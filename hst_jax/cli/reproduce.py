@@ -26,6 +26,7 @@ _BASELINES = ("unet", "swin_unet")
 # Keys that say where or how a run executes, and not what it learns.
 _NOT_RECIPE = (
     "presets",
+    "basis",
     "data.root",
     "data.cache_dir",
     "data.fold",

@@ -26,7 +26,7 @@ def experiment(name: str, presets: str, model: str, changes: Changes, size: str 
 
     recipe = dict(MODELS[model])
     config = ConfigDict(Settings().to_dict() | {"model": recipe.pop("model")}).lock()
-    config.name = name
+    config.name, config.basis = name, (model, size)
     config.presets = tuple(preset for preset in known if preset in chosen)
     apply_changes(config, recipe | changes)
     apply_changes(config, _ablation_changes(chosen, model))
@@ -41,6 +41,16 @@ def experiment(name: str, presets: str, model: str, changes: Changes, size: str 
     for split in chosen.intersection(SPLITS):
         apply_changes(config, SPLITS[split])
     return config
+
+
+def chosen_keys(settings: Settings) -> list[str]:
+    """The keys that a config file or its user set: those that differ from the presets alone."""
+    if not settings.basis:
+        return list(settings.flat())
+    model, size = settings.basis
+    plain = experiment(settings.name, ",".join(settings.presets), model, {}, size)
+    preset = Settings.from_dict(plain.to_dict()).flat()
+    return [key for key, value in settings.flat().items() if preset.get(key) != value]
 
 
 def _one_of(kind: Collection[str], chosen: set[str], noun: str) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from hst_jax.config.overrides import apply_overrides
-from hst_jax.config.settings import Settings
 from hst_jax.errors import UserError, unknown_name
 
 
@@ -31,21 +30,6 @@ def get_config(spec: str, overrides: Sequence[str] = ()) -> ConfigDict:
     config = make_config(presets).lock()
     apply_overrides(config, overrides)
     return config
-
-
-def chosen_keys(settings: Settings) -> list[str]:
-    """The keys that the user set: those that differ from what the shipped config and presets give.
-
-    A config file of the user's own counts as changes to `custom`.
-    """
-    values = settings.flat()
-    name = settings.name if settings.name in shipped_configs() else "custom"
-    try:
-        given = get_config(f"{name}:{','.join(settings.presets)}")
-    except UserError:
-        return list(values)
-    preset = Settings.from_dict(given.to_dict()).flat()
-    return [key for key, value in values.items() if preset.get(key) != value]
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -59,6 +59,7 @@ class Logging:
 class Settings:
     name: str = ""
     presets: tuple[str, ...] = ()
+    basis: tuple[str, ...] = ()  # the model and size presets that apply, named or not
     seed: int = 0
     init_from: str = ""  # an earlier run, or its weights
     model: dict[str, Any] = dataclasses.field(default_factory=dict)  # its name and options

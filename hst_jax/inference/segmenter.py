@@ -20,7 +20,7 @@ from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.inference.prediction import Prediction
 from hst_jax.io.images import image_from_array, read_image, to_working_size
-from hst_jax.models.calling import class_logits
+from hst_jax.models.calling import check_fits, class_logits, initial_variables
 from hst_jax.models.registry import build_model, spec_of
 from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.runs.weights import StoredWeights, load_weights
@@ -45,6 +45,10 @@ def forward_function(
     if own is not None and (given := spec_of(own)) | {"pretrained": ""} != _as_given(stored.model):
         there, here = (spec.get("module", spec) for spec in (stored.model, given))
         raise UserError(f"These weights were trained with\n  {there}\nbut model= is\n  {here}")
+    if own is not None:
+        shape = (stored.size, stored.size, 3)
+        wanted = jax.eval_shape(lambda: initial_variables(model, jax.random.key(0), shape))
+        check_fits(stored.variables, wanted, "The stored weights")
     return functools.partial(class_logits, model, classes=classes)
 
 

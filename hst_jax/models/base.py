@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, PyTree, Shaped
 
 from hst_jax.errors import UserError
-from hst_jax.models.encoders.base import Encoder, Maps
+from hst_jax.models.encoders.base import Checked, Encoder, Maps
 from hst_jax.models.pretrained import ParamPath, Pretrained
 from hst_jax.ops.grids import upsample
 from hst_jax.ops.levels import to_unit_range
@@ -25,7 +25,7 @@ class Head(NamedTuple):
     stride: int
 
 
-class Decoder(nn.Module, kw_only=True):
+class Decoder(Checked, kw_only=True):
     """From an encoder's maps to heads: the main one first, then any for deep supervision.
 
     The model sets these fields. The submodules whose shape depends on `outputs` have names that
@@ -41,7 +41,7 @@ class Decoder(nn.Module, kw_only=True):
         raise NotImplementedError
 
 
-class SegmentationModel(nn.Module, kw_only=True):
+class SegmentationModel(Checked, kw_only=True):
     """What all of our models take and do.
 
     Attributes:
@@ -66,11 +66,6 @@ class SegmentationModel(nn.Module, kw_only=True):
             (inspect.getdoc(base) or "").partition("Attributes:")[2] for base in cls.__bases__
         )
         cls.__doc__ = f"{inspect.getdoc(cls)}\n\nAttributes:{''.join(inherited)}"
-
-    def __post_init__(self) -> None:
-        if problems := list(getattr(self, "problems", tuple)()):
-            raise UserError("\n".join(problems))
-        super().__post_init__()
 
     @nn.nowrap
     def parts(self) -> tuple[Encoder, Decoder]:
@@ -103,7 +98,9 @@ class SegmentationModel(nn.Module, kw_only=True):
         decoder = self._bound(decoder, outputs=self.outputs, stride=encoder.strides[0])
         logits, *auxiliary = (
             upsample(head.astype(jnp.float32), stride)[:, : images.shape[1], : images.shape[2]]
-            for head, stride in decoder(encoder(images, train), train, dropout_keys)
+            for head, stride in decoder(
+                encoder.check(images, encoder(images, train)), train, dropout_keys
+            )
         )
         for head in () if self.is_initializing() else auxiliary:
             self.sow(AUXILIARY, "logits", head)

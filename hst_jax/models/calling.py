@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
 from jaxtyping import Array, Float, Key, PyTree
 
 from hst_jax.errors import UserError
 from hst_jax.models.base import AUXILIARY
 
 COLLECTIONS = ("params", "batch_stats")  # all that a run keeps
+# The names by which Flax modules ask whether they train, with the value that says so.
+_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 
 
 class TrainingPass(NamedTuple):
@@ -25,7 +29,11 @@ def initial_variables(
 ) -> dict[str, PyTree]:
     """Random weights. Under `jit` the forward pass, which nothing reads, is never computed."""
     images = jnp.zeros((1, *image_shape))
-    variables = model.init({"params": key, "dropout": key}, images, **_taken(model, train=False))
+    variables = nn.meta.unbox(
+        model.init({"params": key, "dropout": key}, images, **_mode(model, True))
+    )
+    if "batch_stats" in variables and not _mode(model, True):
+        raise UserError("The model has batch_stats, so its call needs an argument `train`.")
     if others := variables.keys() - {*COLLECTIONS, AUXILIARY}:
         raise UserError(
             f"The model has the collection '{min(others)}'. Only {' and '.join(COLLECTIONS)} "
@@ -34,15 +42,29 @@ def initial_variables(
     return {name: variables[name] for name in COLLECTIONS if name in variables}
 
 
+def check_fits(variables: PyTree, wanted: PyTree, what: str, whole: bool = True) -> None:
+    """Each array has its place and shape in `wanted`; with `whole`, none is missing either."""
+    given, places = (
+        {"/".join(path): np.shape(x) for path, x in traverse_util.flatten_dict(tree).items()}
+        for tree in (variables, wanted)
+    )
+    for name in sorted(given.keys() | (places.keys() if whole else set())):
+        if given.get(name) != places.get(name):
+            raise UserError(
+                f"{what} do not fit the model: {name} is {given.get(name, 'missing')} there and "
+                f"{places.get(name, 'unknown')} in the model."
+            )
+
+
 def training_pass(
     model: nn.Module, variables: PyTree, images: Float[Array, "b h w c"], keys: Key[Array, " b"]
 ) -> TrainingPass:
     logits, changed = model.apply(
         variables,
         images,
-        rngs={"dropout": keys[0]},
+        rngs={"dropout": keys[0], "params": jax.random.fold_in(keys[0], 1)},  # for other streams
         mutable=["batch_stats", AUXILIARY],
-        **_taken(model, train=True, dropout_keys=keys),
+        **_mode(model, True, dropout_keys=keys),
     )
     auxiliary = jax.tree.leaves(changed.get(AUXILIARY, {}))
     return TrainingPass(_checked(logits, images), auxiliary, changed.get("batch_stats", {}))
@@ -52,7 +74,7 @@ def class_logits(
     model: nn.Module, variables: PyTree, images: Float[Array, "b h w c"], classes: int
 ) -> Float[Array, "b h w k"]:
     """Float32: one channel for two classes, else one for each."""
-    logits = model.apply(variables, images, **_taken(model, train=False))
+    logits = model.apply(variables, images, **_mode(model, False))
     logits = _checked(logits, images).astype(jnp.float32)
     channels = logits.shape[-1]
     if channels != classes and (channels, classes) != (1, 2):
@@ -63,8 +85,9 @@ def class_logits(
     return logits[..., 1:] - logits[..., :1] if channels == 2 else logits
 
 
-def _taken(model: nn.Module, **arguments: Any) -> dict[str, Any]:
-    """Those of the arguments that the module's call names."""
+def _mode(model: nn.Module, training: bool, **others: Any) -> dict[str, Any]:
+    """Those of the flags, and of the other arguments, that the module's call names."""
+    arguments = {name: value == training for name, value in _FLAGS.items()} | others
     names = inspect.signature(model.__call__).parameters
     return {name: value for name, value in arguments.items() if name in names}
 

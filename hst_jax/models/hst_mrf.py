@@ -61,7 +61,10 @@ class ChannelAttention(nn.Module):
 
 
 class HSTEncoder(Encoder, HSTMRFOptions):
-    """HST-MRF's branches through five stages, joined at each. It takes `HSTMRFOptions`."""
+    """HST-MRF's branches through five stages, joined at each.
+
+    It takes `HSTMRFOptions`, of which `dropout` and `channel_attention` are for `SCADecoder`.
+    """
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -168,6 +171,10 @@ class SCADecoder(Decoder):
     channel_attention: str = HSTMRFOptions.channel_attention
     dropout: float = HSTMRFOptions.dropout
     branches: int = 1
+
+    @nn.nowrap
+    def problems(self) -> Iterator[str]:
+        return HSTMRFOptions(norm=self.norm, channel_attention=self.channel_attention).problems()
 
     @nn.compact
     def __call__(self, maps: Maps, train: bool = False, keys: DropoutKeys = None) -> list[Head]:

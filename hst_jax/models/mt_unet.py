@@ -1,5 +1,7 @@
 """The multi-transformer U-Net (PeerJ 12:e17005): Swin blocks and deformable attention."""
 
+from collections.abc import Iterator
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -50,6 +52,12 @@ class PatchConcatDecoder(Decoder):
     skips: str = MultiTransformerUNetOptions.skips
     final_width: int = 0
     blocks: LevelBlocks | None = None
+
+    @nn.nowrap
+    def problems(self) -> Iterator[str]:
+        return MultiTransformerUNetOptions(
+            skips=self.skips, final_width=self.final_width
+        ).problems()
 
     @nn.compact
     def __call__(self, maps: Maps, train: bool = False, keys: DropoutKeys = None) -> list[Head]:

@@ -1,11 +1,16 @@
 """Between a module and its spec: a config's `model` section, or the copy stored with weights."""
 
 import dataclasses
+import enum
+import functools
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 
 from hst_jax.config.models import OPTIONS
@@ -21,6 +26,7 @@ MODELS: dict[str, type[SegmentationModel]] = {
     "unet": UNet,
 }
 OWN = "own"  # the name of a module that a spec cannot rebuild
+_UNTOLD = ("parent", "name", "dtype", "remat", "pretrained")
 
 
 def build_model(
@@ -61,18 +67,23 @@ def spec_of(model: nn.Module) -> dict[str, Any]:
     for name, kind in MODELS.items():
         if type(model) is kind:
             return {"name": name, "pretrained": pretrained, **options_of(model, OPTIONS[name])}
-    return {"name": OWN, "pretrained": pretrained, "module": _describe(model)}
+    return {"name": OWN, "pretrained": pretrained, "module": describe(model)}
 
 
-def _describe(value: Any) -> str:
+def describe(value: Any) -> str:
     """As `repr`, but the same in every process, and without what says only how a module runs."""
-    if isinstance(value, nn.Module):
-        names = [field.name for field in dataclasses.fields(value)]
-        kept = [n for n in names if n not in ("parent", "name", "dtype", "remat", "pretrained")]
-        fields = ", ".join(f"{name}={_describe(getattr(value, name))}" for name in kept)
+    if isinstance(value, functools.partial):
+        return f"{describe(value.func)}{describe(value.args)}{describe(value.keywords)}"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value) if field.name not in _UNTOLD]
+        fields = ", ".join(f"{name}={describe(getattr(value, name))}" for name in names)
         return f"{type(value).__name__}({fields})"
+    if hasattr(value, "items") and not isinstance(value, type):  # a mapping, or a config
+        return describe(sorted([str(key), describe(item)] for key, item in value.items()))
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return f"array {hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:8]}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_describe, value))}]"
-    if isinstance(value, str | int | float | None):
-        return repr(value)
+        return f"[{', '.join(map(describe, value))}]"
+    if isinstance(value, str | int | float | enum.Enum | None):
+        return str(value)
     return getattr(value, "__name__", type(value).__name__)

@@ -11,7 +11,7 @@ def attend(
     query: Float[Array, "*b heads q d"],
     key: Float[Array, "*b heads k d"],
     value: Float[Array, "*b heads k d"],
-    bias: Float[Array, "*#b heads q k"],
+    bias: Float[Array, "*broadcast heads q k"],
 ) -> tuple[Float[Array, "*b heads q d"], Float[Array, "*b heads q k"]]:
     """softmax(Q Kᵀ / sqrt(d) + bias) V, and the float32 weights."""
     query = query * query.shape[-1] ** -0.5

@@ -25,7 +25,7 @@ Map = Float[Array, "b h w c"]
 Output = Float[Array, "b h w f"]
 Kernel = Float[Array, "3 3 c f"]
 
-_LAYOUT = ("NHWC", "HWIO", "NHWC")
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 _NARROW = 16  # with no more channels in and out, XLA takes a kernel that is 3 times slower
 # Keeps XLA from folding a change of layout into the operation after it.
 _stored = jax.lax.optimization_barrier
@@ -78,9 +78,9 @@ def _transposed_product(left: Left, product: Product, precision: PrecisionLike =
     return _stored(jnp.matmul(_stored(left.mT), product, precision=precision))
 
 
-def _xla_conv(x: Map, kernel: Kernel, dilation: int) -> Output:
+def plain_conv3x3(x: Map, kernel: Kernel, dilation: int) -> Output:
     return jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), "SAME", rhs_dilation=(dilation, dilation), dimension_numbers=_LAYOUT
+        x, kernel, (1, 1), "SAME", rhs_dilation=(dilation, dilation), dimension_numbers=LAYOUT
     )
 
 
@@ -89,7 +89,7 @@ def _by_runs(x: Map, kernel: Kernel, dilation: int) -> Output:
     fewer, more = sorted(kernel.shape[2:])
     run = next((n for n in (8, 4, 2) if n * fewer <= 2 * _NARROW and x.shape[2] % n == 0), 1)
     if run == 1 or more > _NARROW:
-        return _xla_conv(x, kernel, dilation)
+        return plain_conv3x3(x, kernel, dilation)
     zero, kept = jnp.zeros((), kernel.dtype), (0, 0, 0)
     shifted = [
         jax.lax.pad(kernel, zero, [kept, (i, run - 1 - i, dilation - 1), kept, kept])
@@ -101,7 +101,7 @@ def _by_runs(x: Map, kernel: Kernel, dilation: int) -> Output:
         (1, run),
         [(dilation, dilation)] * 2,
         rhs_dilation=(dilation, 1),
-        dimension_numbers=_LAYOUT,
+        dimension_numbers=LAYOUT,
     )
     return einops.rearrange(runs, "b h w (run f) -> b h (w run) f", run=run)
 
@@ -116,7 +116,7 @@ def _kernel_gradient(x: Map, gradient: Output, kernel: Kernel, dilation: int) ->
     # XLA's cost grows with the first map's channels, so the narrower map goes first.
     if x.shape[-1] > gradient.shape[-1]:
         return _adjoint(_kernel_gradient(gradient, x, _adjoint(kernel), dilation))
-    return jax.linear_transpose(lambda k: _xla_conv(x, k, dilation), kernel)(gradient)[0]
+    return jax.linear_transpose(lambda k: plain_conv3x3(x, k, dilation), kernel)(gradient)[0]
 
 
 def _correlate_by_matmul(x: Map, gradient: Output, dilation: int) -> Kernel:

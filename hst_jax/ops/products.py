@@ -9,8 +9,6 @@ from jaxtyping import Array, Float
 from hst_jax.ops import cpu
 from hst_jax.ops.platforms import tuned_platform
 
-_LAYOUT = ("NHWC", "HWIO", "NHWC")
-
 
 def project(
     x: Float[Array, "*b k"], kernel: Float[Array, "k n"], bias: Float[Array, " n"] | None
@@ -39,7 +37,7 @@ def conv3x3(
     """Zero-padded to the input's size."""
     if tuned_platform() == "cpu":
         return cpu.conv3x3(x, kernel, dilation)
-    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, (dilation,) * 2, _LAYOUT)
+    return cpu.plain_conv3x3(x, kernel, dilation)
 
 
 def depthwise_conv(
@@ -54,6 +52,6 @@ def depthwise_conv(
         kernel[:, :, None],
         (stride, stride),
         [(reach, reach)] * 2,
-        dimension_numbers=_LAYOUT,
+        dimension_numbers=cpu.LAYOUT,
         feature_group_count=x.shape[-1],
     )

@@ -79,9 +79,11 @@ class Run:
             return
         if steps != before:
             data = self.data()
-            note = f"Training was extended from {before} to {steps} steps."
-            self._write("data.json", data | {"notes": [*dict.fromkeys([*data["notes"], note])]})
-            config.setdefault("command", {}).setdefault("earlier_steps", []).append(before)
+            earlier = config.setdefault("command", {}).setdefault("earlier_steps", [])
+            earlier.append(before)
+            start = f"Training was extended from {earlier[0]} to"
+            notes = [note for note in data["notes"] if not note.startswith(start)]
+            self._write("data.json", data | {"notes": [*notes, f"{start} {steps} steps."]})
         config["data"]["root"], config["train"]["steps"] = settings.data.root, steps
         self._write("config.json", config)
 

@@ -29,7 +29,7 @@ def mirrored(run: str | Path, folder: str | Path | None, minutes: float = 10) ->
     if folder is None:
         yield
         return
-    run, folder = Path(run), Path(folder)
+    run, folder = Path(run).expanduser(), Path(folder).expanduser()
     _restore(run, folder)
     ended = threading.Event()
 

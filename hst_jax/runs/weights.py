@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import safetensors.numpy
@@ -30,10 +31,13 @@ class StoredWeights:
 
 
 def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
-    arrays = traverse_util.flatten_dict(stored.variables, sep="/")
+    arrays = {
+        "/".join(quote(name, safe="") for name in names): np.asarray(array, order="C")
+        for names, array in traverse_util.flatten_dict(stored.variables).items()
+    }
     description = {key: value for key, value in vars(stored).items() if key != "variables"}
     content = safetensors.numpy.save(
-        {name: np.ascontiguousarray(array) for name, array in arrays.items()},
+        arrays,
         {"hst_jax": json.dumps({"format_version": FORMAT_VERSION, **description}, sort_keys=True)},
     )
     replace_file(epath.Path(path), content)
@@ -64,4 +68,5 @@ def load_weights(run_or_file: epath.PathLike) -> StoredWeights:
     if description.pop("format_version") > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer hst-jax. Upgrade to open it.")
     description["window"] = tuple(description["window"])
-    return StoredWeights(traverse_util.unflatten_dict(arrays, sep="/"), **description)
+    by_path = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
+    return StoredWeights(traverse_util.unflatten_dict(by_path), **description)

@@ -199,9 +199,9 @@ def _by_name(state: TrainState) -> dict[str, Any]:
 
 
 def _checksum(arrays: PyTree) -> UInt32[Array, ""]:
-    """The sum of all 32-bit words: the same in any order, and so under any sharding."""
-    words = [jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in jax.tree.leaves(arrays)]
-    return jnp.stack([array.sum() for array in words]).sum()
+    """The sum of all numbers' bits: the same in any order, and so under any sharding."""
+    words = [leaf.view(f"u{leaf.dtype.itemsize}") for leaf in jax.tree.leaves(arrays)]
+    return jnp.stack([array.sum(dtype=jnp.uint32) for array in words]).sum()
 
 
 def _first_line(error: BaseException) -> str:

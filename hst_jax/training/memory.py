@@ -42,14 +42,17 @@ def check_batch_divides(settings: Settings, devices: int, resuming: bool) -> Non
         )
 
 
-def compile_to_fit(trainer: Trainer, batch: dict[str, Any], compute: Compute) -> CompiledStep:
+def compile_to_fit(
+    trainer: Trainer, batch: dict[str, Any], compute: Compute, divisible: bool = True
+) -> CompiledStep:
     """The cheapest step that fits by XLA's own analysis, or else the smallest.
 
     A step that is too large says which to try next, so this seldom compiles more than twice.
+    A loss that spans the batch is not `divisible`: micro-batches would change it.
     """
     per_device = len(batch["image"]) // trainer.mesh.size
     counts = [n for n in range(1, per_device + 1) if per_device % n == 0]
-    if compute.micro_batches or trainer.abstract_state.batch_stats:
+    if compute.micro_batches or trainer.abstract_state.batch_stats or not divisible:
         counts = [max(compute.micro_batches, 1)]
     remats = {"auto": (False, True), "off": (False,), "on": (True,)}[compute.remat]
     if not isinstance(trainer.model, SegmentationModel):
@@ -85,15 +88,18 @@ def _compile(
     model = trainer.model.clone(remat=True) if remat else trainer.model
     if remat or micro_batches != trainer.micro_batches:
         trainer = dataclasses.replace(trainer, model=model, micro_batches=micro_batches)
+    compiled, kept, working = None, 0, math.inf
     try:
         compiled = trainer.step.lower(trainer.abstract_state, batch).compile()
+        memory = compiled.memory_analysis()
+        kept = memory.argument_size_in_bytes + memory.output_size_in_bytes
+        kept, working = kept - memory.alias_size_in_bytes, memory.temp_size_in_bytes
     except jax.errors.JaxRuntimeError as error:  # a GPU tries kernels out, and a TPU refuses
         if last or not is_out_of_memory(error):
             raise
-        return CompiledStep(trainer, None, 0, math.inf)
-    memory = compiled.memory_analysis()
-    kept = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    return CompiledStep(trainer, compiled, kept, max(hosts.gather(memory.temp_size_in_bytes)))
+    # Every host must come to the same plan.
+    kept, working = map(max, zip(*hosts.gather([kept, working]), strict=True))
+    return CompiledStep(trainer, compiled, kept, working)
 
 
 def is_out_of_memory(error: Exception) -> bool:

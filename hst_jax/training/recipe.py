@@ -13,7 +13,7 @@ from hst_jax.errors import UserError
 from hst_jax.labels import IGNORE
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.pretrained import ParamPath
-from hst_jax.models.registry import build_model
+from hst_jax.models.registry import build_model, describe
 from hst_jax.training.optimizer import make_optimizer, rate_share
 from hst_jax.training.step import Trainer
 
@@ -54,12 +54,11 @@ def make_trainer(
 
 def name_of_loss(loss: losses.Loss) -> str:
     """What `train.loss` says of a function that the user gave."""
-    if loss in (losses.structure, losses.dice_ce):
-        return loss.__name__
-    if isinstance(loss, functools.partial):
-        plain = {k: v for k, v in loss.keywords.items() if isinstance(v, str | int | float)}
-        return f"{OWN_LOSS}{name_of_loss(loss.func).removeprefix(OWN_LOSS)} {plain}"
-    return OWN_LOSS + getattr(loss, "__name__", type(loss).__name__)
+    if not callable(loss):
+        raise UserError(f"loss= takes a function, such as losses.dice_ce, not {loss!r}.")
+    return (
+        loss.__name__ if loss in (losses.structure, losses.dice_ce) else OWN_LOSS + describe(loss)
+    )
 
 
 def named_loss(name: str, own: losses.Loss | None) -> losses.Loss:

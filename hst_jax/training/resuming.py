@@ -10,7 +10,7 @@ from hst_jax.errors import UserError
 from hst_jax.runs.folder import Run
 
 # These say only how or where a run executes, or what it is called.
-_FREE_SECTIONS = ("compute", "checkpoint", "log", "name", "presets")
+_FREE_SECTIONS = ("compute", "checkpoint", "log", "name", "presets", "basis")
 # train.steps is stored resolved, and so speaks for the epochs.
 _FREE_KEYS = (*(f"data.{key}" for key in LOCATION_KEYS), "train.epochs")
 _PATH_KEYS = ("init_from", "model.pretrained")
@@ -18,11 +18,14 @@ _LENGTH_KEYS = {"train.steps", "train.epochs"}
 _SET_BY_PRESETS = ("model.", "train.", "augment.", "data.size")
 
 
-def settings_to_resume(run: Run, wanted: Settings, chosen: Collection[str]) -> Settings:
+def settings_to_resume(
+    run: Run, wanted: Settings, chosen: Collection[str], from_folder: bool
+) -> Settings:
     """The run's own settings, with how it executes and any greater length from `wanted`.
 
     `chosen` has the keys that the user set, as against presets. A key may differ from the run's if
     neither this command nor the one that began the run set it: then its preset has changed.
+    Unless `wanted` is `from_folder`, a length that the run had before stands for its present one.
     """
     stored, record = run.settings(), run.command()
     chosen_then = record.get("chosen")
@@ -32,7 +35,8 @@ def settings_to_resume(run: Run, wanted: Settings, chosen: Collection[str]) -> S
     if by_user & _LENGTH_KEYS:
         by_user |= _LENGTH_KEYS
 
-    if (wanted.name, wanted.presets) == (stored.name, stored.presets):
+    is_same_command = (wanted.name, wanted.presets) == (stored.name, stored.presets)
+    if is_same_command and stored.basis in ((), wanted.basis):
         retuned = [key for key in differing_keys(stored, wanted) if key not in by_user]
         if "model.name" in retuned and not any(key.startswith("model.") for key in chosen):
             wanted = wanted.with_keys({"model": stored.model})
@@ -40,10 +44,10 @@ def settings_to_resume(run: Run, wanted: Settings, chosen: Collection[str]) -> S
         before, wanted = _with_length(run, wanted), wanted.with_keys(kept)
         if shown := [key for key in differing_keys(stored, before) if key in kept]:
             settings = as_arguments({key: kept[key] for key in shown})
-            say(f"The presets now give other values. This run keeps its own: {settings}")
+            say(f"This run keeps its own values, where the presets give others: {settings}")
 
     wanted = _with_length(run, wanted)
-    if wanted.train.steps in record.get("earlier_steps", ()):
+    if not from_folder and wanted.train.steps in record.get("earlier_steps", ()):
         wanted = wanted.with_keys({"train.steps": stored.train.steps})
     check_same_settings(run, wanted, may_extend=bool(_LENGTH_KEYS & set(chosen)))
     return wanted
@@ -52,8 +56,13 @@ def settings_to_resume(run: Run, wanted: Settings, chosen: Collection[str]) -> S
 def check_same_settings(run: Run, wanted: Settings, may_extend: bool) -> None:
     stored = run.settings()
     changed = differing_keys(stored, wanted)
-    if may_extend and wanted.train.steps > stored.train.steps:
-        changed.remove("train.steps")
+    if may_extend and "train.steps" in changed:
+        # An extension may be corrected, down to the steps that have been taken.
+        taken = [row["step"] for row in run.history()[-1:]]
+        if wanted.train.steps > max(
+            [*run.command().get("earlier_steps", [stored.train.steps])[:1], *taken]
+        ):
+            changed.remove("train.steps")
     if changed:
         there, here = stored.flat(), wanted.flat()
         changed = ["model.name"] if "model.name" in changed else changed

@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 
 from hst_jax import hosts, sharding
 from hst_jax.allocator import start_devices
-from hst_jax.config.checks import checked_settings
-from hst_jax.config.loading import chosen_keys
+from hst_jax.config.checks import OWN_LOSS, checked_settings
+from hst_jax.config.experiment import chosen_keys
 from hst_jax.config.overrides import apply_overrides
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
@@ -53,7 +53,8 @@ def train(
         workdir: the run's folder; by default runs/<config and presets>.
         model: a Linen module in place of the config's, from RGB images in [0, 1] to logits of
             their size. If its call names `train`, that is True while training.
-        loss: in place of the config's, from logits and labels to a number or one for each image.
+        loss: in place of the config's, from logits (b, h, w, k) and uint8 labels (b, h, w) to
+            one number for each image, or one for the batch.
             If it names `ignore`, that gets the label of the pixels that count for nothing.
     """
     start_devices()
@@ -85,7 +86,7 @@ def resume(
     chosen = resuming.differing_keys(stored, settings)
     if not identity.holds_results(run):  # it starts anew, as the same command
         chosen += run.command().get("chosen", [])
-    _train(run, settings, chosen, model, loss)
+    _train(run, settings, chosen, model, loss, from_folder=True)
 
 
 def _train(
@@ -94,6 +95,7 @@ def _train(
     chosen: Collection[str],
     model: nn.Module | None,
     loss: Loss | None,
+    from_folder: bool = False,
 ) -> None:
     own: dict[str, Any] = {"model": spec_of(model)} if model is not None else {}
     own |= {"train.loss": recipe.name_of_loss(loss)} if loss is not None else {}
@@ -101,7 +103,7 @@ def _train(
     chosen = {*chosen, *(key for key in settings.flat() if key.startswith(tuple(own)))}
     is_resumed = identity.holds_results(run)
     if is_resumed:
-        settings = resuming.settings_to_resume(run, settings, chosen)
+        settings = resuming.settings_to_resume(run, settings, chosen, from_folder)
     # Mistakes show before any data is read.
     build_model(settings.model, classes=2, own=model)
     can_ignore = recipe.can_ignore(recipe.named_loss(settings.train.loss, loss))
@@ -175,7 +177,8 @@ def _fit(
     start, step = int(state.step), trainer.step
     if start < steps:
         shapes = trainer.abstract_batch(batch_size, like=sources["train"][0]["image"])
-        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute)
+        divisible = not settings.train.loss.startswith(OWN_LOSS) or trainer.loss_is_per_image()
+        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute, divisible)
         say(_describe_plan(trainer))
     validator.batch_size = batch_size // trainer.micro_batches
 

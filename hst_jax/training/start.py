@@ -12,9 +12,11 @@ from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.data.dataset import Dataset
 from hst_jax.errors import UserError
+from hst_jax.models.calling import check_fits
 from hst_jax.models.pretrained import ParamPath
+from hst_jax.models.registry import OWN
 from hst_jax.runs.folder import Run
-from hst_jax.runs.weights import load_weights
+from hst_jax.runs.weights import FILE_NAME, load_weights
 from hst_jax.training import identity
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.state import TrainState
@@ -31,6 +33,11 @@ def open_state(
     dataset: Dataset,
     checkpoints: Checkpoints,
 ) -> TrainState:
+    if settings.model["name"] == OWN:  # its code may have changed, which would look like damage
+        with hosts.together():
+            if hosts.is_leader() and (run.path / FILE_NAME).exists():
+                stored = load_weights(run.path).variables
+                check_fits(stored, trainer.abstract_state.variables, f"The weights in {run.path}")
     state = checkpoints.restore_latest(trainer.abstract_state)
     if state is not None:
         say(f"resumed from step {int(state.step)}")

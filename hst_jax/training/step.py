@@ -16,9 +16,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from hst_jax import losses
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.models.calling import initial_variables, training_pass
+from hst_jax.models.calling import check_fits, initial_variables, training_pass
 from hst_jax.models.pretrained import ParamPath
-from hst_jax.ops.levels import with_channels
+from hst_jax.ops.levels import to_unit_range, with_channels
 from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.sharding import (
     STRATEGIES,
@@ -46,13 +46,13 @@ class Trainer:
 
     Attributes:
         model: a Linen module from images in [0, 1] to logits of their size.
-        optimizer: any of Optax's.
+        optimizer: of Optax, needing only gradients and parameters.
         image_shape: (height, width, channels).
-        loss: from logits and labels to a number, or to one for each image.
+        loss: from logits and labels to one number for each image, or one for the (micro-)batch.
         sharding: "data" keeps a copy of the state on each device, and "fsdp" cuts it among them.
         micro_batches: the parts in which a batch's gradient is accumulated.
         seed: of the first weights and of dropout.
-        frozen: says of a parameter's path whether it takes no gradient.
+        frozen: says of a parameter's path whether it stays as it is.
         matmul_precision: JAX's name for how far an accelerator may round float32 products.
         bounded_updates: the optimiser's updates are all finite or none, given finite gradients, as
             AdamW's are. One number of each array then stands for it, which spares a pass.
@@ -77,6 +77,8 @@ class Trainer:
 
     def init(self, variables: Mapping[str, PyTree] | None = None) -> TrainState:
         """The first state. What `variables` does not give is drawn at random."""
+        variables = jax.device_get(nn.meta.unbox(dict(variables or {})))
+        check_fits(variables, self.abstract_state.variables, "The given variables", whole=False)
 
         def create(seed: np.uint32, given: PyTree) -> TrainState:
             drawn = initial_variables(self.model, jax.random.key(seed), self.image_shape)
@@ -89,7 +91,7 @@ class Trainer:
         # It runs once, and a GPU would compile the hundreds of random draws for a minute.
         unoptimised = jax.jit(create, compiler_options={"xla_backend_optimization_level": 0})
         with jax.default_device(host_device()):
-            state = unoptimised(np.uint32(self.seed), jax.device_get(dict(variables or {})))
+            state = unoptimised(np.uint32(self.seed), variables)
         return jax.tree.map(place, state, self.shardings)
 
     @functools.cached_property
@@ -138,14 +140,33 @@ class Trainer:
             "mask": jax.ShapeDtypeStruct((size, *shape[:2]), jnp.uint8, sharding=place),
         }
 
+    def loss_is_per_image(self) -> bool:
+        """Only then are micro-batches sure to add up to the batch."""
+
+        def loss(variables: PyTree, batch: Batch) -> Array:
+            keys = jax.random.split(jax.random.key(0), self.mesh.size)
+            images = to_unit_range(batch["image"])
+            return self.loss(
+                training_pass(self.model, variables, images, keys).logits, batch["mask"]
+            )
+
+        shapes = self.abstract_state.variables, self.abstract_batch(self.mesh.size)
+        return jax.eval_shape(loss, *shapes).ndim == 1
+
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, StepResult]:
         step_key = jax.random.fold_in(jax.random.key(self.seed), state.step)
         slots = jnp.arange(len(batch["image"]))
+        if len(slots) % (self.mesh.size * self.micro_batches):
+            raise UserError(
+                f"A batch of {len(slots)} does not divide among {self.mesh.size} devices x "
+                f"{self.micro_batches} micro-batches."
+            )
         batch = {**batch, "key": jax.vmap(jax.random.fold_in, (None, 0))(step_key, slots)}
         with jax.default_matmul_precision(self.matmul_precision), tuned_for(self.mesh):
             loss, gradients, batch_stats = self._accumulate(state, batch)
 
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
+        updates = self._where_frozen(jnp.zeros_like, updates)  # weight decay needs no gradient
         updated = state._replace(
             params=optax.apply_updates(state.params, updates),
             batch_stats=batch_stats,
@@ -163,6 +184,12 @@ class Trainer:
             kept._replace(step=state.step + 1, skipped=skipped),
             StepResult(loss, gradient_norm, finite, skipped),
         )
+
+    def _where_frozen(self, change: Callable[[Array], Array], tree: PyTree) -> PyTree:
+        def apply(path: tuple[Any, ...], array: Array) -> Array:
+            return change(array) if self.frozen and self.frozen(path) else array
+
+        return traverse_util.path_aware_map(apply, tree)
 
     def _accumulate(self, state: TrainState, batch: Batch) -> tuple[Array, PyTree, PyTree]:
         """The batch's mean loss, its gradients, and the new batch statistics."""
@@ -188,20 +215,21 @@ class Trainer:
     def _differentiate(self, state: TrainState, batch: Batch) -> tuple[Array, PyTree, PyTree]:
         batch = jax.lax.with_sharding_constraint(batch, batch_sharding(self.mesh))
 
-        def hold(path: tuple[Any, ...], param: Array) -> Array:
-            """So that the backward pass ends above the frozen layers."""
-            return jax.lax.stop_gradient(param) if self.frozen and self.frozen(path) else param
-
         def mean_loss(params: PyTree) -> tuple[Array, PyTree]:
             # Under FSDP this gathers the weights; without it XLA may move activations instead.
             params = jax.lax.with_sharding_constraint(params, replicated(self.mesh))
             logits, auxiliary, batch_stats = training_pass(
                 self.model,
-                {**state.variables, "params": traverse_util.path_aware_map(hold, params)},
+                {**state.variables, "params": self._where_frozen(jax.lax.stop_gradient, params)},
                 with_channels(batch["image"], self.image_shape[-1]),
                 batch["key"],
             )
             loss = losses.deeply_supervised(self.loss, logits, auxiliary, batch["mask"])
+            if jnp.shape(loss) not in ((), logits.shape[:1]):
+                raise UserError(
+                    f"The loss gave an array of shape {loss.shape}. For logits {logits.shape} and "
+                    f"labels {batch['mask'].shape} it must give one number, or one for each image."
+                )
             return loss.astype(jnp.float32).mean(), batch_stats
 
         (loss, batch_stats), gradients = jax.value_and_grad(mean_loss, has_aux=True)(state.params)

@@ -137,7 +137,7 @@ def test_custom_follows_the_hardware_but_for_the_keys_that_were_set(monkeypatch,
     config = pickle.loads(pickle.dumps(copy.deepcopy(config)))
     monkeypatch.setattr(hardware, "_devices", lambda: [types.SimpleNamespace(platform=platform)])
     named = hst_jax.get_config(f"custom:{model},{platform}", ["--config.data.size=224"])
-    assert config.to_dict() | {"presets": ()} == named.to_dict() | {"presets": ()}
+    assert config.to_dict() | {"presets": named.presets, "basis": named.basis} == named.to_dict()
 
 
 def test_pod_scales_for_a_typed_batch_too():

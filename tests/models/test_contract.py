@@ -94,7 +94,7 @@ def test_forward_and_reverse_mode_agree(name):
     apply = functools.partial(model.apply, {"params": random_params(model, images)})
     forward = jax.jit(lambda: jax.jvp(apply, (images,), (direction,))[1].sum())()
     reverse = jax.jit(jax.grad(lambda x: apply(x).sum()))(images)
-    assert forward == pytest.approx(np.sum(reverse * direction), rel=1e-3)
+    assert float(forward) == pytest.approx(float(np.sum(reverse * direction)), rel=1e-3)
 
 
 ENCODERS = [
@@ -144,6 +144,20 @@ def test_bytes_are_read_as_the_fractions_that_they_stand_for():
 def test_an_unknown_norm_is_refused(model):
     with pytest.raises(UserError, match="group or batch, not 'instance'"):
         model(norm="instance")
+
+
+def test_parts_refuse_unknown_options_and_false_strides():
+    with pytest.raises(UserError, match="skips must be"):
+        models.PatchConcatDecoder(skips="neighbors")
+    with pytest.raises(UserError, match="channel_attention must be"):
+        models.SCADecoder(channel_attention="sca")
+
+    class Boastful(models.SwinEncoder):
+        strides = property(lambda self: (8, 16))
+
+    model = models.EncoderDecoder(Boastful(width=4, depths=(0, 0)), models.UNetDecoder())
+    with pytest.raises(UserError, match=r"states strides \(8, 16\)"):
+        jax.eval_shape(model.init, jax.random.key(0), noise(1, 32, 32, 3))
 
 
 def test_learns_a_batch_with_every_parameter_and_survives_storage(config, tmp_path):

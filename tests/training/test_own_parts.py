@@ -1,14 +1,18 @@
 """Training a user's own module, with a user's own loss."""
 
+import functools
 import shutil
 
 import flax.linen as nn
+import numpy as np
 import optax
 import pytest
 
 import hst_jax
 from hst_jax import losses, models
 from hst_jax.errors import UserError
+from hst_jax.runs.weights import load_weights
+from hst_jax.training.recipe import name_of_loss
 from tests.inference.stored import photograph
 from tests.training import running
 
@@ -109,3 +113,45 @@ def test_an_encoder_under_a_decoder_trains_with_remat(tmp_path):
         config({"compute.remat": "on", "train.learning_rate": 0.01}), tmp_path, model=model
     )
     assert hst_jax.evaluate(tmp_path, model=model)["dice"]["mean"] > 0.7
+
+
+class Idiomatic(nn.Module):
+    width = 4  # no field, so only the weights' shapes can tell that it has changed
+
+    @nn.compact
+    def __call__(self, images, deterministic):
+        init = nn.with_partitioning(nn.initializers.lecun_normal(), (None,) * 4)
+        x = nn.PReLU()(
+            nn.Conv(self.width, (3, 3), kernel_init=init, param_dtype="bfloat16")(images)
+        )
+        x = nn.BatchNorm(use_running_average=deterministic)(x)
+        x = nn.Dropout(0.1, deterministic=deterministic, rng_collection="drop_path")(x)
+        if not deterministic:
+            self.sow("auxiliary", "side", nn.Conv(1, (1, 1), name="side")(x))
+        return nn.WeightNorm(nn.Conv(1, (1, 1), name="last"))(x)
+
+
+def test_flaxs_idioms_train_and_load(tmp_path, monkeypatch):
+    hst_jax.train(config({"train.steps": 2}), tmp_path, model=Idiomatic())
+    assert load_weights(tmp_path).variables["batch_stats"]["BatchNorm_0"]["mean"].any()
+    assert hst_jax.load(tmp_path, model=Idiomatic()).predict(photograph(0)).shape == (37, 53)
+    monkeypatch.setattr(Idiomatic, "width", 5)
+    for opening in (hst_jax.load, hst_jax.resume):
+        with pytest.raises(UserError, match=r"\(4,\) there and \(5,\) in the model"):
+            opening(tmp_path, model=Idiomatic())
+
+
+@pytest.mark.parametrize("weights", [tuple, np.array, lambda x: {"of": x}, lambda x: Net(*x)])
+def test_arguments_of_any_kind_tell_two_losses_apart(weights):
+    first, again, other = (
+        name_of_loss(functools.partial(entropy, weights=weights(x)))
+        for x in ([1, 0], [1, 0], [0, 1])
+    )
+    assert first == again != other
+
+
+@pytest.mark.parametrize(("axes", "count"), [(None, 1), ((1, 2, 3), 4)])
+def test_a_loss_that_spans_the_batch_is_not_divided(tmp_path, capsys, axes, count):
+    tight = config({"train.steps": 1, "compute.memory_gib": 1e-6})
+    hst_jax.train(tight, tmp_path, model=nn.Conv(1, (1, 1)), loss=lambda x, _: x.std(axes))
+    assert f"micro-batches: {count}," in capsys.readouterr().out

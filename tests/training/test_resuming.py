@@ -9,6 +9,7 @@ import pytest
 import hst_jax
 from hst_jax.cli import main
 from hst_jax.config import hardware, sizes
+from hst_jax.config.loading import shipped_configs
 from hst_jax.errors import UserError
 from hst_jax.runs.folder import Run
 from tests.training.running import SPEC, losses, overrides, results, train
@@ -92,6 +93,28 @@ def test_a_finished_run_is_extended_and_its_score_says_so(unbroken, finished, le
     train(finished, {"seed": 3})  # the first command still finds its run
     assert results(finished) == extended
     assert Run(finished).finished()
+
+
+def test_a_mistyped_extension_can_be_corrected(finished):
+    run = Run(finished)
+    run.update(run.settings().with_keys({"train.steps": 80_000}))
+    with pytest.raises(UserError, match="80000 there and 6 here"):
+        hst_jax.resume(finished, ["--config.train.steps=6"])
+    hst_jax.resume(finished, ["--config.train.steps=8"])
+    assert len(losses(finished)) == 8
+    assert [note for note in run.data()["notes"] if "extended" in note] == [
+        "Training was extended from 6 to 8 steps."
+    ]
+
+
+def test_an_edited_config_file_is_no_change_of_a_preset(finished, tmp_path):
+    source = shipped_configs()["demo"].read_text()
+    (tmp_path / "demo.py").write_text(
+        source.replace('"synthetic"}', '"synthetic", "augment.hue": 0.0}')
+    )
+    config = hst_jax.get_config(f"{tmp_path}/demo.py:unet,tiny", overrides({"seed": 3}))
+    with pytest.raises(UserError, match=r"augment\.hue is 0\.02 there"):
+        hst_jax.train(config, finished)
 
 
 def test_without_checkpoints_it_cannot_be_extended(unbroken, finished):

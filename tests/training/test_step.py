@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ import hst_jax
 from benchmarks.trainers import trainer_for
 from hst_jax import losses, sharding
 from hst_jax.config.settings import Recipe
+from hst_jax.errors import UserError
 from hst_jax.training.optimizer import make_optimizer
 from tests.models.checking import random_params
 
@@ -138,3 +141,25 @@ def test_bfloat16_only_where_the_hardware_has_it(monkeypatch, platform, capabili
     device = type("Device", (), {"platform": platform, "compute_capability": capability})
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert sharding.compute_dtype() == dtype
+
+
+def test_frozen_weights_do_not_decay():
+    optimizer = optax.adamw(0.1, weight_decay=0.5)
+    trainer = hst_jax.Trainer(nn.Conv(1, (1, 1)), optimizer, (32, 32, 3), frozen=("kernel",).__eq__)
+    params = random_params(trainer.model, IMAGES)
+    after = trainer.step(trainer.init({"params": params}), BATCH)[0].params
+    np.testing.assert_array_equal(after["kernel"], params["kernel"])
+    assert after["bias"] != params["bias"]
+
+
+def test_mistakes_with_a_trainer_are_named():
+    model = nn.Conv(1, (1, 1))
+    make = functools.partial(hst_jax.Trainer, model, optax.sgd(1), (32, 32, 3))
+    with pytest.raises(UserError, match=r"bias is .* unknown in the model"):
+        make().init(random_params(model, IMAGES))
+    for trainer, message in (
+        (make(micro_batches=3), "does not divide"),
+        (make(loss=lambda logits, labels: logits[..., 0] - labels), "one for each image"),
+    ):
+        with pytest.raises(UserError, match=message):
+            trainer.step.lower(trainer.abstract_state, BATCH)

@@ -15,7 +15,16 @@ _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-class Encoder(nn.Module, kw_only=True):
+class Checked(nn.Module):
+    """A module that refuses its fields if its `problems` method names any."""
+
+    def __post_init__(self) -> None:
+        if problems := list(getattr(self, "problems", tuple)()):
+            raise UserError("\n".join(problems))
+        super().__post_init__()
+
+
+class Encoder(Checked, kw_only=True):
     """From images in [0, 1], of any size and channel count, to a map for each stride.
 
     Each stride is twice the one before. A map covers the image from its top left corner, and may
@@ -35,6 +44,23 @@ class Encoder(nn.Module, kw_only=True):
 
     def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Maps:
         raise NotImplementedError
+
+    @nn.nowrap
+    def check(self, images: Float[Array, "b h w c"], maps: Maps) -> Maps:
+        """A map at another stride than the stated one would misplace the logits without a word."""
+
+        def fits(x: Array, stride: int, width: int) -> bool:
+            spare = np.multiply(x.shape[1:3], stride) - images.shape[1:3]
+            return x.shape[-1] == width and 0 <= spare.min() <= spare.max() < self.strides[-1]
+
+        doubling = tuple(self.strides[0] * 2**level for level in range(len(maps)))
+        if tuple(self.strides) != doubling or not all(map(fits, maps, self.strides, self.widths)):
+            raise UserError(
+                f"{type(self).__name__} states strides {self.strides} and widths {self.widths}, "
+                f"but gives {[x.shape for x in maps]} for images of {images.shape}. Each stride "
+                "must be twice the one before."
+            )
+        return maps
 
     @nn.nowrap
     def normalise(self, images: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
