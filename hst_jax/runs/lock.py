@@ -1,7 +1,6 @@
 """Keeping a second run out of a folder that a live run uses."""
 
 import contextlib
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from etils import epath
 
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote
+from hst_jax.parallel import repeating
 
 LOCK_NAME = ".lock"
 
@@ -51,20 +51,15 @@ def heartbeat(folder: epath.Path, period: float = 5.0) -> Iterator[None]:
     if path.exists():
         stays(path.read_bytes(), 3 * period)
     stays(beat(), period / 2)  # of two runs that start together, the later writer goes on
-    ended = threading.Event()
 
-    def keep_beating() -> None:
-        while not ended.wait(period):
-            with contextlib.suppress(OSError):  # one missed beat must not end them all
-                beat()
+    def try_to_beat() -> None:
+        with contextlib.suppress(OSError):  # one missed beat must not end them all
+            beat()
 
-    thread = threading.Thread(target=keep_beating, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(try_to_beat, period):
+            yield
     finally:
-        ended.set()
-        thread.join()
         path.unlink(missing_ok=True)
 
 

@@ -8,13 +8,13 @@ import contextlib
 import os
 import shutil
 import tempfile
-import threading
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from hst_jax.console import say
 from hst_jax.errors import UserError
+from hst_jax.parallel import repeating
 
 # In the run folder: the number of the copy that it last wrote or came from.
 _NUMBER = ".copy-number"
@@ -31,7 +31,6 @@ def mirrored(run: str | Path, folder: str | Path | None, minutes: float = 10) ->
         return
     run, folder = Path(run).expanduser(), Path(folder).expanduser()
     _restore(run, folder)
-    ended = threading.Event()
 
     def copy() -> None:
         try:
@@ -39,17 +38,10 @@ def mirrored(run: str | Path, folder: str | Path | None, minutes: float = 10) ->
         except OSError as error:  # a full Drive must not end the training
             say(f"Could not copy {run} to {folder} ({error}). The copy before is still whole.")
 
-    def keep_copying() -> None:
-        while not ended.wait(60 * minutes):
-            copy()
-
-    thread = threading.Thread(target=keep_copying, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(copy, 60 * minutes):
+            yield
     finally:
-        ended.set()
-        thread.join()
         copy()
 
 

@@ -73,10 +73,10 @@ def compile_to_fit(
         if needed <= available or not plans:
             return step
         if math.isfinite(needed):
-            say(f"With {count} micro-batches a step needs {needed / GIB:.1f} GiB. Trying more.")
-            # Activations shrink with the micro-batch, beside its gradients and their running sum.
+            say(f"A step in {count} part(s) needs {needed / GIB:.1f} GiB. Trying a smaller one.")
+            # At best, all but the gradients shrinks with the micro-batch.
             activations = max(step.working_bytes - gradients, 0) * count
-            room = available - step.kept_bytes - 2 * gradients
+            room = available - step.kept_bytes - gradients
             plans = [(n, r) for n, r in plans if r != remat or activations / n <= room] or plans[
                 -1:
             ]

@@ -178,7 +178,9 @@ class Trainer:
             checked = jax.tree.map(lambda x: x[(0,) * x.ndim], checked)
         total = optax.tree.sum((checked, batch_stats))  # finite only if all of its terms are
         finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm) & jnp.isfinite(total)
-        kept = optax.tree.where(finite, updated, state)
+        kept = jax.tree.map(
+            lambda new, old: jnp.where(finite, new, old).astype(old.dtype), updated, state
+        )
         skipped = jnp.where(finite, 0, state.skipped + 1)
         return (
             kept._replace(step=state.step + 1, skipped=skipped),

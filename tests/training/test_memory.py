@@ -24,7 +24,9 @@ def test_the_plan_is_the_cheapest_that_xla_says_fits(capsys):
     divided = fitted(card / memory.GIB)
     assert plan_of(divided) == (4, False)
     assert divided.kept_bytes + divided.working_bytes < GPU_SHARE * card
-    assert capsys.readouterr().out.count("Trying more") == 1  # two micro-batches were not tried
+    assert (
+        capsys.readouterr().out.count("Trying a smaller") == 1
+    )  # two micro-batches were not tried
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ class Idiomatic(nn.Module):
         x = nn.BatchNorm(use_running_average=deterministic)(x)
         x = nn.Dropout(0.1, deterministic=deterministic, rng_collection="drop_path")(x)
         if not deterministic:
-            self.sow("auxiliary", "side", nn.Conv(1, (1, 1), name="side")(x))
+            self.sow("auxiliary", "logits", nn.Conv(1, (1, 1), name="side")(x))
         return nn.WeightNorm(nn.Conv(1, (1, 1), name="last"))(x)
 
 
