@@ -19,6 +19,9 @@ Value = int | tuple[int, ...]
 
 MAX_INDEX = 31  # Values up to here are too dark to be meant as brightness.
 NOISE = 24  # How far compression moves a value, out of 255.
+_VIVID = 180  # between a colour's channels; above what blur between two colours gives
+_SAME_HUE = 0.7  # a cosine
+_LEAST_REGION = 8  # pixels
 _MAX_LISTED = 300
 _MAX_REGIONS_TRACED = 32
 
@@ -126,13 +129,37 @@ class MaskPixels:
         highest_near = cv2.dilate(labels, np.ones((3, 3), np.uint8))
         return pieces.count(1) / len(pieces), bool(((labels > 0) & (highest_near > labels)).any())
 
+    def other_hues(self, solid: list[int]) -> list[int]:
+        """Vivid colours unlike the solid ones. JPEG leaves a small region no flat middle."""
+
+        def hues(codes: Any) -> Float32[np.ndarray, "codes 3"]:
+            chroma = channels(codes) - channels(codes).mean(axis=1, keepdims=True)
+            return chroma / np.maximum(np.linalg.norm(chroma, axis=1, keepdims=True), NOISE)
+
+        vividness = np.ptp(channels(self.values), axis=1)
+        left, found = np.flatnonzero(vividness > _VIVID), [0, *solid]
+        while True:
+            left = left[(hues(self.values[left]) @ hues(found).T).max(axis=1) < _SAME_HUE]
+            if self.counts[left].sum() < _LEAST_REGION:
+                return found[len(solid) + 1 :]
+            found.append(int(self.values[left[vividness[left].argmax()]]))
+
+    def other_shades(self, solid: list[int]) -> list[int]:
+        """The grey of a small, nearly flat region that is far from all solid ones, if any is."""
+        if self.codes.dtype != np.uint8 or max(solid, default=0) <= NOISE:
+            return []
+        is_far = self.relabel(np.abs(self.values[:, None] - [0, *solid]).min(axis=1) > 3 * NOISE)
+        spread = cv2.morphologyEx(self.codes, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+        flat = np.sort(self.codes[(is_far > 0) & (spread <= 2 * NOISE)])
+        return [int(flat[len(flat) // 2])] if len(flat) >= _LEAST_REGION else []
+
     def _plateaus(self) -> list[int]:
         step = max(1, round(self.codes.size**0.5 / 400))
         codes = self.codes[::step, ::step]
         colours = codes[..., None] if codes.dtype == np.uint8 else channels(codes)
         spread = cv2.morphologyEx(colours, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
         values, counts = _count(codes[np.atleast_3d(spread).max(axis=2) <= NOISE / 3])
-        least = max(8, np.count_nonzero(colours.max(axis=2) > NOISE) / 50)
+        least = max(_LEAST_REGION, np.count_nonzero(colours.max(axis=2) > NOISE) / 50)
         plateaus = []
         while len(values):
             commonest = int(values[counts.argmax()])
@@ -165,6 +192,7 @@ class MaskSummary:
         values = mask.values[kept].tolist()
         indices = [mask.indices[value] for value in values] if mask.indices else []
         solid = mask.solid()[:_MAX_LISTED]
+        solid += mask.other_hues(solid) + mask.other_shades(solid) if mask.lossy else []
         colours, is_clear = channels(mask.values), np.zeros(len(mask.values), bool)
         for code in (0, 255, *solid[:8]):
             is_clear |= np.abs(colours - channels(code)).max(axis=1) <= 2 * NOISE

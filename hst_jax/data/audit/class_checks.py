@@ -69,7 +69,11 @@ def _by_values(
             raise question(
                 f"The model has one foreground class, but the masks, such as {example}, seem to "
                 "hold several. Save them with one value for the foreground.",
-                {"If all but 0 is that class": classes_option("nonzero") if 0 in values else ""},
+                {
+                    "If all but 0 is that class": classes_option("nonzero") * (0 in values),
+                    "If 255 marks pixels to leave out": "--config.data.ignore=255"
+                    * (values == {0, 1, 255}),
+                },
             )
         return with_names(
             choose_classes(masks, DataSettings()), settings.class_names or model.names

@@ -145,7 +145,7 @@ def is_binary(masks: Mapping[str, MaskSummary]) -> bool:
     # White in some files and one colour in others are two tools' ways to write the same thing.
     if foregrounds & _WHITES and all(code >= COLOUR for code in colours):
         return _are_alike(colours)
-    if foregrounds and max(foregrounds) <= MAX_INDEX:
+    if foregrounds and channels(list(foregrounds)).max() <= MAX_INDEX:  # also one-hot channels
         return len(foregrounds) == 1
     return _are_alike(foregrounds)
 
@@ -181,7 +181,7 @@ def _shares(mask: MaskSummary) -> tuple[int, Float[np.ndarray, " values"]]:
 def _is_one_soft_class(mask: MaskSummary) -> bool:
     """Whether all values are shades of the brightest, and the darker ones fill no region."""
     peak, shares = _shares(mask)
-    if peak <= MAX_INDEX:
+    if channels(peak).max() <= MAX_INDEX:
         return False
     off_colour = np.abs(channels(mask.values) - shares[:, None] * channels(peak)).max()
     # A noisy file, such as a JPEG saved again as PNG, also has flat patches near black and white.
@@ -237,7 +237,9 @@ def _class_codes(masks: Mapping[str, MaskSummary], palette: dict[int, int]) -> l
     if not is_exact or not (are_indices or are_few_colours or solid >= set(codes) - {0}):
         likely = codes if is_crisp or len(codes) <= 8 else _distinct(solid | {0}, pixels)
         raise _ambiguous(codes, _lists(masks, likely, {}), is_crisp and len(codes) > 8, example)
-    if 0 not in pixels and not is_palette and max(codes) >= COLOUR:
+    if not is_palette and channels(codes).max() == 1:  # One-hot channels count from the first.
+        codes.sort(key=lambda code: (code != 0, -code))
+    elif 0 not in pixels and not is_palette and max(codes) >= COLOUR:
         codes.sort(key=lambda code: code != pixels.most_common(1)[0][0])
     return codes
 

@@ -20,6 +20,8 @@ from hst_jax.data.dataset import load_labelled
 from hst_jax.data.masks import infer_classes, read_mask
 from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.errors import UserError
+from hst_jax.io.decoding import decode
+from hst_jax.io.mask_values import MaskPixels, code_of
 from hst_jax.labels import IGNORE
 from tests.data.builders import load, pair, paletted, samples, save, write_pairs
 
@@ -275,3 +277,38 @@ def test_real_masks_are_doubted_only_once_inverted(real_data, tmp_path, folder):
         infer_classes(inverted)
     with pytest.raises(UserError, match="look inverted"):
         infer_classes(inverted[:5] + paths[5:])
+
+
+@pytest.mark.parametrize(
+    ("small", "colours"),
+    [(1, [(0, 0, 0), (0, 255, 0), (255, 0, 0)]), (1, [0, 128, 255]), (2, [0, 128, 255])],
+)
+def test_a_small_second_class_in_jpeg_is_asked_about(tmp_path, small, colours):
+    labels = np.zeros((96, 128), np.uint8)
+    cv2.circle(labels, (70, 50), 35, 3 - small, -1)
+    cv2.circle(labels, (11, 10), 6, small, -1)
+    paths = write(tmp_path, [np.array(colours, np.uint8)[labels]] * 3, "jpg")
+    read = read_mask(paths[0], answered(paths, "classes or blur"))
+    for label in (1, 2):
+        assert np.mean(read[labels == label] == label) > 0.9
+
+
+@given(
+    colour=st.tuples(*3 * [st.sampled_from([0, 128, 255])]).filter(lambda rgb: 255 in rgb),
+    quality=st.integers(50, 100),
+    seed=st.integers(0, 99),
+)
+def test_jpeg_gives_one_colour_no_second_hue(tmp_path_factory, colour, quality, seed):
+    labels = discs(*[1] * 6, seed=seed)
+    labels[10:34, 10:34] = 1
+    painted = labels[..., None] * np.array(colour, np.uint8)
+    (path,) = write(tmp_path_factory.mktemp("hues"), [painted], "jpg", quality=quality)
+    assert MaskPixels.of(decode(path), path).other_hues([code_of(colour)]) == []
+
+
+def test_other_data_with_a_void_label_is_offered_a_way_to_leave_it_out(tmp_path):
+    paths = write(tmp_path, [discs(1, 255, seed=seed) for seed in range(4)])
+    with pytest.raises(UserError, match="one foreground class") as error:
+        infer_classes(paths, None, ClassMap.binary())
+    classes = infer_classes(paths, data_settings(answers(error.value)[-1:]), ClassMap.binary())
+    np.testing.assert_array_equal(read_mask(paths[0], classes), discs(1, IGNORE))
