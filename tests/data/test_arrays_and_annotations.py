@@ -14,6 +14,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import load_labelled
 from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.errors import UserError
+from hst_jax.io import png_marks
 from hst_jax.labels import IGNORE
 from tests.data.builders import ids, load, pair, samples, save, write_pairs
 from tests.data.test_discovery import offers, pasted, seeds, stripe
@@ -183,3 +184,24 @@ def test_labelmes_example_equals_its_own_export(real_data, keys):
         # LabelMe's own code, under today's Pillow, also differs from its export in one pixel.
         assert (theirs[np.asarray(Image.open(entry.mask))] != np.asarray(expected)).sum() <= 1
     assert any("annotated/*.json" in line for line in offers(root))
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["with the background", "without"])
+def test_one_hot_channels_are_classes_in_their_order(tmp_path, first):
+    for seed in range(8):
+        np.savez(
+            tmp_path / f"{seed}", pair(seed)[0], np.stack([first + n == DRAWN for n in range(3)])
+        )
+    for each in samples(load(tmp_path)):
+        np.testing.assert_array_equal(each.mask(), DRAWN)
+
+
+def test_a_run_finds_its_annotations_again_beside_its_predictions(tmp_path):
+    write_coco(write_pairs(tmp_path, mask="", names=range(8)) / "coco.json", OBJECTS)
+    settings = DataSettings(root=str(tmp_path))
+    before = list_pairs(settings).entries
+    (tmp_path / "masks").mkdir()
+    for number in range(8):
+        predicted = png_marks.encode(Image.fromarray(stripe(number)), "mask", {})
+        (tmp_path / f"masks/{number}.png").write_bytes(predicted)
+    assert list_pairs(settings, again=True).entries == before

@@ -18,6 +18,7 @@ from hst_jax.data.sources.matching import Name, match
 from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.data.sources.patterns import Pattern, pattern_for
 from hst_jax.errors import UserError
+from hst_jax.io import png_marks
 from tests.data.builders import ids, load, pair, samples, save, seed_of, write_pairs
 
 
@@ -297,3 +298,37 @@ def test_blurred_masks_and_plain_images_go_by_their_folders(tmp_path):
     save(tmp_path / "masks/soft.png", pair(6)[0])
     entries = list_pairs(DataSettings(root=str(tmp_path))).entries
     assert [(e.image.parent.name, e.mask.parent.name) for e in entries] == [("images", "masks")] * 6
+
+
+def test_a_run_finds_its_further_lesions_again(tmp_path):
+    settings = DataSettings(root=str(write_pairs(tmp_path, "a{}.png", "a{}_mask.png")))
+    save(tmp_path / "a3_mask_1.png", stripe(30))
+    assert list_pairs(settings, again=True).entries == list_pairs(settings).entries
+
+
+def test_a_folder_of_objects_for_each_image_is_offered(tmp_path):
+    for seed, name in enumerate("abcdefgh"):
+        save(tmp_path / f"n{name}/images/n{name}.png", pair(seed)[0])
+        for row in (5, 20):
+            save(tmp_path / f"n{name}/masks/{seed * 977 + row:x}q.png", stripe(row))
+    for each in samples(pasted(tmp_path, offers(tmp_path), "masks")):
+        np.testing.assert_array_equal(each.mask(), (stripe(5) | stripe(20)) > 0)
+
+
+@pytest.mark.parametrize("on_white", [True, False])
+def test_class_files_on_white_differ_from_a_class_that_fills_the_frame(tmp_path, on_white):
+    write_pairs(tmp_path, mask="")
+    for name in range(12):
+        save(tmp_path / f"masks/a/{name}.png", ~stripe(5))
+        save(tmp_path / f"masks/b/{name}.png", ~stripe(20) if on_white else stripe(20))
+    first = stripe(5) if on_white else ~stripe(5)
+    for each in samples(load(tmp_path, masks="masks/{class}/{id}.png")):
+        np.testing.assert_array_equal(each.mask(), np.where(stripe(20), 2, first > 0))
+
+
+def test_an_untouched_prediction_is_no_truth_in_a_union_either(tmp_path):
+    write_pairs(tmp_path, "a{}.png", "a{}_mask.png")
+    predicted = png_marks.encode(Image.fromarray(stripe(30)), "mask", {})
+    (tmp_path / "a3_mask_1.png").write_bytes(predicted)
+    with pytest.raises(UserError, match=r"are no truth.*a3_mask_1"):
+        load(tmp_path)

@@ -57,12 +57,8 @@ def settle_masks(
     With `again`, the usual names settle it: the fingerprint that a run stored checks the choice.
     `is_chosen` says that the user's pattern took these files.
     """
-
-    def is_usual(mask: File) -> bool:
-        return mask.named_role == "mask"
-
     if again and not is_chosen:
-        usual = {image: list(filter(is_usual, masks)) for image, masks in claims.items()}
+        usual = {image: _usual_with_further(masks) for image, masks in claims.items()}
         claims = {i: _nearest(i, masks, matches) for i, masks in usual.items() if masks} or claims
     firsts = {image: _without_further(masks, matches) for image, masks in claims.items()}
     # A second lesion is the exception. A second file for every image may be a second observer's.
@@ -70,7 +66,7 @@ def settle_masks(
         firsts = claims
     contested = [image for image, masks in firsts.items() if len(masks) > 1]
     # Predictions for the unlabelled images must not pass for more of the labels.
-    is_mixed = len({is_usual(mask) for masks in firsts.values() for mask in masks}) > 1
+    is_mixed = len({m.named_role == "mask" for masks in firsts.values() for m in masks}) > 1
     if not contested and (is_chosen or not is_mixed):
         return claims
     if contested and (classes := _as_classes(claims, contested)):
@@ -102,6 +98,16 @@ def settle_masks(
     else:
         cause = f"{len(families)} families of files look like masks"
     raise UserError(question(cause, "masks", lines))
+
+
+def _usual_with_further(masks: list[File]) -> list[File]:
+    """Those under a usual name, and a_mask_1 for the sake of a_mask."""
+    usual = {mask.name for mask in masks if mask.named_role == "mask"}
+    return [
+        mask
+        for mask in masks
+        if usual & {mask.name, mask.name._replace(stem=without_count(mask.name.stem))}
+    ]
 
 
 def _nearest(image: File, masks: list[File], matches: Mapping[File, Match[File]]) -> list[File]:

@@ -43,9 +43,13 @@ def write_array(path: Path, pixels: Shaped[np.ndarray, "height width *channels"]
     )
 
 
+def is_derived(path: Path) -> bool:
+    return _FOLDER in path.parts
+
+
 def content_digest(path: Path) -> str:
     """Runs store this. A derived file's bytes may change with a library, so its pixels count."""
-    if _FOLDER in path.parts:
+    if is_derived(path):
         pixels = tifffile.imread(path)
         form = f"{pixels.shape} {pixels.dtype.name}".encode()
         return hashlib.sha256(form + pixels.tobytes()).hexdigest()[:20]

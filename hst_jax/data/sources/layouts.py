@@ -20,12 +20,15 @@ from hst_jax.data.sources.merging import one_mask_each
 from hst_jax.data.sources.patterns import Pattern, pattern_for
 from hst_jax.errors import UserError
 from hst_jax.io.names import image_ids, is_image, mask_stem, plain, some, stem, walk
+from hst_jax.io.png_marks import is_untouched
 
 
 def list_folder(root: Path, settings: DataSettings, again: bool = False) -> Listing:
     listing = Listing(split_origin="its folders")
     pictures, arrays, json_files = {}, [], []
     for path in walk(root):
+        if again and is_untouched(path):  # `predict` has written it since.
+            continue
         if is_image(path):
             pictures[path.relative_to(root)] = path
         elif holds_arrays(path):
@@ -179,6 +182,13 @@ def _nothing_paired(root: Path, files: list[File], found: Pairing, settings: Dat
         "Give the paths of both, with {id} for what they share, as in "
         "--config.data.images='images/{id}.jpg' --config.data.masks='masks/{id}_mask.png'"
     )
+    stems = {stem(image.relative) for image in found.images}
+    homes = {
+        "/".join(["{id}" if folder in stems else folder for folder in mask.relative.parts[:-1]])
+        for mask in found.masks
+    }
+    if patterns := {f"{home}/*": "as one mask" for home in sorted(homes) if "{id}" in home}:
+        return question("Each image has a folder of files that look like masks", "masks", patterns)
     if found.images and found.masks:
         return (
             f"No image under {root} shares its name with a mask: compare "

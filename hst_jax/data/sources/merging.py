@@ -8,15 +8,20 @@ from jaxtyping import Bool, Shaped
 
 from hst_jax.config.data import DataSettings
 from hst_jax.console import track
+from hst_jax.data.audit.background import fits_background
+from hst_jax.data.class_map import ClassMap
 from hst_jax.data.listing import Listing
-from hst_jax.data.masks import read_mask
+from hst_jax.data.masks import read_mask, summarise_masks
 from hst_jax.data.sources import derived
-from hst_jax.data.sources.families import File
+from hst_jax.data.sources.families import File, sample
 from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
 from hst_jax.io.mask_values import COLOUR, MaskPixels, channels
 from hst_jax.io.names import some
+from hst_jax.io.png_marks import untouched_predictions
 from hst_jax.parallel import in_parallel
+
+_SAMPLES = 20
 
 
 def one_mask_each(
@@ -31,15 +36,18 @@ def one_mask_each(
         return paths
 
     def build(folder: Path) -> None:
+        on_white = len(names) > 1 and _are_on_white(claims, names)
+
         def write(image: File) -> None:
             masks = several[image]
-            pixels = _by_class(masks, numbers) if names else _union(masks)
+            pixels = _by_class(masks, numbers, on_white) if names else _union(masks)
             derived.write_array(folder / f"{image.relative}.tif", pixels)
 
         list(track(in_parallel(write, several), "Joining masks", len(several)))
 
     recipe = [[str(image.relative), [m.label for m in masks]] for image, masks in several.items()]
     sources = [mask.path for masks in several.values() for mask in masks]
+    listing.problems += untouched_predictions(sources)  # The joined file has lost their mark.
     folder = derived.derive(settings, sources, [recipe, numbers], build)
     if names:
         listing.labels = derived.class_labels(numbers)
@@ -69,8 +77,19 @@ def _foregrounds(masks: Sequence[File]) -> list[Bool[np.ndarray, "height width"]
     return found
 
 
-def _by_class(masks: Sequence[File], numbers: dict[str, int]) -> Shaped[np.ndarray, "height width"]:
-    found = _foregrounds(masks)
+def _are_on_white(claims: Mapping[File, list[File]], names: Sequence[str]) -> bool:
+    """One class may fill the frame. What does so in every class's files is the background."""
+    files = [mask for masks in claims.values() for mask in masks]
+    return not any(
+        fits_background(summarise_masks([mask.path for mask in few]), ClassMap.binary())
+        for few in (sample([m for m in files if m.label == name], _SAMPLES) for name in names)
+    )
+
+
+def _by_class(
+    masks: Sequence[File], numbers: dict[str, int], on_white: bool
+) -> Shaped[np.ndarray, "height width"]:
+    found = [inside != on_white for inside in _foregrounds(masks)]
     regions = zip((numbers[mask.label] for mask in masks), found, strict=True)
     return derived.painted(found[0].shape, derived.largest_first(regions))
 
