@@ -59,6 +59,12 @@ def name_pattern(ids: Iterable[str]) -> str:
     return ""
 
 
+def are_guessed(listing: Listing) -> bool:
+    """Whether the groups rest on a number in the names that might be a class, a year or a site."""
+    ids = (entry.id for entry in listing.entries)
+    return listing.group_kind == BY_NAME and name_pattern(ids) not in (NAMED_PATIENT, _SCAN)
+
+
 def group_in(name: str, pattern: str) -> str | None:
     match = re.search(pattern, name) if pattern else None
     return match[1 if match.re.groups else 0] if match else None

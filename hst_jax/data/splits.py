@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.audit.duplicates import components
-from hst_jax.data.groups import public_names
+from hst_jax.data.groups import are_guessed, public_names
 from hst_jax.data.listing import SPLITS, Entry, Listing
 from hst_jax.errors import UserError
 from hst_jax.io.names import some
@@ -48,6 +49,7 @@ def _draw(
     pool = [entry.id for entry in entries if entry.split in ("", "train")]
     test, validation = given["test"], given["validation"]
     notes = []
+    require_near = functools.partial(_require_near, are_sure=not are_guessed(listing))
     if (test or validation) and (settings.folds or not pool):
         notes.append(f"The split given by {listing.split_origin} is set aside: all are split anew.")
         pool, test, validation = [entry.id for entry in entries], [], []
@@ -65,11 +67,11 @@ def _draw(
         if settings.folds:
             folds = _folds(units, settings.folds)
             for fold in folds:  # All are checked, before the first has been trained.
-                _require_near("A fold", len(fold), len(pool) / settings.folds, units)
+                require_near("A fold", len(fold), len(pool) / settings.folds, units)
             test = folds[settings.fold]
         elif settings.test_share:
             test = _take(units, settings.test_share * len(pool), leave=2)
-            _require_near("The test set", len(test), settings.test_share * len(pool), units)
+            require_near("The test set", len(test), settings.test_share * len(pool), units)
         how = "by image, as in the papers (paper_split)" if settings.paper_split else how
         what = f"Fold {settings.fold} of {settings.folds}, split" if settings.folds else "Split"
         notes.append(f"{what} {how}.")
@@ -80,7 +82,7 @@ def _draw(
         if len(units) < 2:
             raise _too_few(units, 2, listing, copies)
         validation = _take(units, share, leave=1)
-        _require_near("The validation set", len(validation), share, units)
+        require_near("The validation set", len(validation), share, units)
     if 0 < len(test) < _FEW_TESTS:
         notes.append(f"The test set has only {len(test)} image(s), so its score is very uncertain.")
     train = sorted(set(pool) - set(validation))
@@ -146,16 +148,17 @@ def _take(units: list[Unit], target: float, leave: int) -> list[str]:
     return taken
 
 
-def _tolerated(target: float, units: list[Unit]) -> tuple[float, float]:
+def _tolerated(target: float, units: list[Unit], are_sure: bool = True) -> tuple[float, float]:
     """From half to twice the images asked for, with room for a small set's rounding."""
     images = sum(map(len, units))
-    least_part = max(target, images / len(units))  # A part holds at least one whole unit.
+    # A part holds at least one whole unit. But so few may be classes, if they are only guessed.
+    least_part = max(target, images / len(units)) if are_sure else target
     most = min(2 * least_part, least_part + images / 5)
     return min(target / 2, target - _ROUNDING), max(most, target + _ROUNDING)
 
 
-def _require_near(part: str, size: int, target: float, units: list[Unit]) -> None:
-    least, most = _tolerated(target, units)
+def _require_near(part: str, size: int, target: float, units: list[Unit], are_sure: bool) -> None:
+    least, most = _tolerated(target, units, are_sure)
     if not least <= size <= most:
         largest = max(units, key=len)
         raise _Lopsided(

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hst_jax.config.data import DataSettings
 from hst_jax.data.groups import assign_groups, public_names
 from hst_jax.data.listing import Entry, Listing
+from hst_jax.errors import UserError
 from hst_jax.io.names import stem
 from tests.data.builders import ids, load, pair, samples, save, write_dicom, write_pairs
 
@@ -91,3 +92,11 @@ def test_public_names_keep_the_grouping_and_nothing_else(patients, others):
     assert shown == public_names({f"i{n}": f"MRN{others[p]}" for n, p in enumerate(patients)})
     pairs = {(shown[f"i{n}"], p) for n, p in enumerate(patients)}
     assert len(pairs) == len(set(shown.values())) == len(set(patients))
+
+
+def test_three_numbers_that_may_be_classes_do_not_become_the_three_splits(tmp_path):
+    write_pairs(tmp_path / "a", names=[f"{n % 3}_{n}" for n in range(30)])
+    with pytest.raises(UserError, match=r"(?s)10 of 30 images.*use_groups=False"):
+        load(tmp_path / "a")
+    write_pairs(tmp_path / "b", names=[f"patient{n % 3}_{n}" for n in range(30)])
+    assert list(map(len, ids(load(tmp_path / "b")).values())) == [10, 10, 10]
