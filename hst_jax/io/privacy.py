@@ -1,7 +1,10 @@
 """Keep the folders above a user's files, which may name people, out of what is shared."""
 
+import itertools
 import os
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 _ABSOLUTE = re.compile(r"""(?<![^\s'"(\[=,])(?=/[\w.-][\w .-]*/)""")
@@ -25,6 +28,15 @@ def without_folders(value: Any, below: str | os.PathLike[str] | None = None) -> 
         is_below = top and rest.startswith(top)
         value = value[:start] + (rest.removeprefix(top) if is_below else _from_last_name(rest))
     return value
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """Absolute paths by as few of their last names as tell all apart. Others stay as they are."""
+    for count in itertools.count(1):
+        names = [str(Path(*Path(p).parts[-count:])) if os.path.isabs(p) else p for p in paths]
+        if len(set(names)) >= len(set(map(os.path.normpath, paths))):
+            break
+    return names
 
 
 def _from_last_name(text: str) -> str:

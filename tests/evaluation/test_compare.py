@@ -164,3 +164,12 @@ def test_ids_of_images_pair_with_ids_of_masks(evaluation, compared, of_images, o
     ]
     (row,) = read_csv(compared(*folders, "--metrics=dice", "--format=csv"))
     assert [float(row[key]) for key in ("n", "low", "high")] == [3, 0, 0]
+
+
+@pytest.mark.parametrize("format", ["markdown", "csv", "latex"])
+def test_tables_hold_no_more_of_a_path_than_tells_it_apart(evaluation, compared, format):
+    folders = evaluation("half/eval", HALF_RIGHT), evaluation("whole/eval", TRUTHS)
+    table = compared(*folders, f"--format={format}")
+    assert all(name in table for name in ("half/eval", "whole/eval"))
+    assert "/half" not in table
+    assert "/whole" not in table

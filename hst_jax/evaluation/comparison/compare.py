@@ -15,6 +15,7 @@ from hst_jax.evaluation.protocols import DISTANCES, format_interval, format_scor
 from hst_jax.evaluation.report import wording
 from hst_jax.evaluation.report.tables import Table
 from hst_jax.io.names import some
+from hst_jax.io.privacy import short_names
 from hst_jax.metrics import statistics
 
 Comparison = dict[str, Any]
@@ -66,7 +67,8 @@ def _read_methods(names: Sequence[str], seeds: Sequence[str]) -> list[_Method]:
     paths = [[name.replace(_SEED, seed) for seed in seeds] or [name] for name in names]
     read = iter(read_comparable([path for own in paths for path in own]))
     methods = [
-        _Method(name, [next(read) for _ in own]) for name, own in zip(names, paths, strict=True)
+        _Method(name, [next(read) for _ in own])
+        for name, own in zip(short_names(names), paths, strict=True)
     ]
     for method in methods:
         _refuse_repeats(method.runs)
@@ -188,7 +190,11 @@ def _notes(methods: Sequence[_Method]) -> list[str]:
         else "p is of a two-sided paired permutation test on the same units."
     )
     runs = [run for method in methods for run in method.runs]
-    if former := [run.name for run in runs if folders.credits_empty_masks(run.metrics)]:
+    if former := [
+        method.name
+        for method in methods
+        if any(folders.credits_empty_masks(run.metrics) for run in method.runs)
+    ]:
         notes.append(
             f"Rightly empty masks are left out here, but score 1 in the files of {some(former)}."
         )
