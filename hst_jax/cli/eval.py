@@ -12,7 +12,7 @@ from hst_jax.metrics.surface import HD95_RULES
 _LAYOUT_OPTIONS = ("image_folder", "mask_folder", "image_pattern", "mask_pattern")
 _RUN_OPTIONS = ("data", "data_root", *_LAYOUT_OPTIONS, "split", "flips", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")
-_FOLDER_OPTIONS = ("images", "only_predicted", "resize", "class_names", "ignore")
+_FOLDER_OPTIONS = ("images", "only_predicted", "resize", "class_names")
 _SHARED_OPTIONS: tuple[str, ...] = (
     "out",
     "group_pattern",
@@ -22,7 +22,7 @@ _SHARED_OPTIONS: tuple[str, ...] = (
     "size",
     "spacing",
 )
-_SHARED_OPTIONS += ("classes",)
+_SHARED_OPTIONS += ("classes", "ignore")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

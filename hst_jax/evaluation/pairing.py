@@ -6,13 +6,19 @@ import os
 import re
 from pathlib import Path
 
+from hst_jax.config.data import DataSettings
+from hst_jax.data.sources.annotations import find_annotations
 from hst_jax.data.sources.choices import candidates, lines_for, question
+from hst_jax.data.sources.derived import is_derived
 from hst_jax.data.sources.families import looks_like_mask
+from hst_jax.data.sources.layouts import list_folder
 from hst_jax.data.sources.matching import Name, match
 from hst_jax.data.sources.patterns import Pattern
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
-from hst_jax.io.names import find_images, some
+from hst_jax.io.names import find_images, some, walk
+
+_TRIES = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +28,38 @@ class Files:
     flag: str
     folder: Path
     names: dict[Path, Name]
+    # Where masks are joined, drawn or unpacked: each one's file, and the classes' numbers.
+    derived: dict[Path, Path] = dataclasses.field(default_factory=dict)
+    labels: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def file(self, path: Path) -> Path:
+        return self.derived.get(path, path)
+
+
+def list_truths(given: str | os.PathLike[str], settings: DataSettings) -> Files:
+    """As `list_files`, unless this is a data set whose masks are not one plain file each."""
+    root = Path(given).expanduser()
+    if root.is_file() and root.suffix.lower() == ".json":
+        root, settings = root.parent, dataclasses.replace(settings, masks=root.name)
+    if not root.is_dir():
+        return list_files(given, "--truth")
+    listing = list_folder(root, settings)
+    if listing.problems and (settings.masks or _is_annotated(root)):
+        raise UserError("\n".join(listing.problems))
+    if listing.problems or not any(is_derived(entry.mask) for entry in listing.entries):
+        return list_files(given, "--truth")
+    files = {Path(e.split, *e.folders, e.image.name): e.mask for e in listing.entries}
+    names = {root / path: Name.of(path) for path in files}
+    derived = {root / path: mask for path, mask in files.items()}
+    return Files("--truth", root, names, derived, listing.labels)
+
+
+def _is_annotated(root: Path) -> bool:
+    """Whether the pictures here are images with annotations, and so no masks."""
+    annotations, faults = find_annotations([p for p in walk(root) if p.suffix.lower() == ".json"])
+    return bool(annotations or faults) and all(
+        looks_like_mask(path) is False for path in find_images(root)[:_TRIES]
+    )
 
 
 def list_files(given: str | os.PathLike[str], flag: str) -> Files:
@@ -55,7 +93,7 @@ def pair(truths: Files, others: Files) -> dict[Path, Path]:
     for rivals in claims.values():
         # a_left, whose own partner is absent, is no rival of a mask that has a's very name.
         exact = [truth for truth in rivals if truths.names[truth].stem == matches[truth].id]
-        if len(rivals) > len(exact) == 1 and looks_like_mask(exact[0]) is not False:
+        if len(rivals) > len(exact) == 1 and looks_like_mask(truths.file(exact[0])) is not False:
             rivals[:] = [truth for truth in rivals if truth in exact or matches[truth].is_usual]
     kept = {truth for rivals in claims.values() for truth in rivals}
     links = [(t, other, f.id) for t, f in matches.items() if t in kept for other in f.targets]
@@ -75,4 +113,6 @@ def _refuse_rivals(links: list[tuple[Path, Path, str]], partners: Files, side: F
         lines = {str(side.folder / text): what for text, what in lines_for(families).items()}
         cause = f"{some(claims[contested[0]], 4)} all stand for {contested[0]}"
         cause += f", and {len(contested) - 1} more files have several" if contested[1:] else ""
-        raise UserError(question(cause, "ones meant", lines, side.flag))
+        joined = "\nIf they are its lesions or classes, give the data's folder, with its images."
+        asked = question(cause, "ones meant", lines, side.flag)
+        raise UserError(asked + joined * (side.flag == "--truth"))

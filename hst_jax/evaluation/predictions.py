@@ -16,6 +16,7 @@ from hst_jax.data.class_map import ClassMap
 from hst_jax.data.groups import assign_groups, link_patients
 from hst_jax.data.listing import Entry, Listing
 from hst_jax.data.masks import infer_classes, read_mask
+from hst_jax.data.nnunet import with_labels
 from hst_jax.data.sources import known
 from hst_jax.data.sources.folder_names import place_of
 from hst_jax.errors import UserError
@@ -73,20 +74,23 @@ def evaluate_predictions(
     settings = DataSettings(
         classes=classes, class_names=class_names, ignore=ignore, group_pattern=group_pattern
     )
-    truth_files = pairing.list_files(truth, "--truth")
-    truths, truth_folder = list(truth_files.names), truth_files.folder
-    predicted, notes = _predictions_of(truth_files, predictions, only_predicted)
-    if problems := untouched_predictions(predicted):
+    found = pairing.list_files(predictions, "--predictions")
+    # Annotations name their classes, which must get the numbers of our own predictions.
+    stored = next(filter(None, map(classes_of, found.names)), None)
+    names = class_names or (stored.names if stored and stored.count > 2 else ())
+    truth_files = pairing.list_truths(truth, dataclasses.replace(settings, class_names=names))
+    predicted, notes = _predictions_of(truth_files, found, only_predicted)
+    if problems := untouched_predictions(map(truth_files.file, predicted)):
         raise UserError(problems[0])
     pictures = _images_of(truth_files, list(predicted), images) if images else {}
     pairs = [
-        _Pair(entry.id, entry.group, entry.mask, predicted[entry.mask], pictures.get(entry.mask))
-        for entry in _grouped(truths, truth_folder, pictures, settings)
-        if entry.mask in predicted
+        _Pair(e.id, e.group, truth_files.file(e.mask), predicted[e.mask], pictures.get(e.mask))
+        for e in _grouped(truth_files, pictures, settings)
+        if e.mask in predicted
     ]
 
-    files = list(predicted.values())
-    mapping = _mapping(files[0], truths, settings)
+    files, truths = list(predicted.values()), list(map(truth_files.file, truth_files.names))
+    mapping = _mapping(files[0], truths, with_labels(settings, truth_files.labels, bool(stored)))
     scoring.check_classes(mapping.count)
     read_by = mapping if prediction_files.are_in_truths_values(files, mapping) else None
     are_masks = bool(read_by) or prediction_files.are_masks(files, truths, mapping)
@@ -108,10 +112,9 @@ def evaluate_predictions(
 
 
 def _predictions_of(
-    truth_files: pairing.Files, predictions: PathLike, only_predicted: bool
+    truth_files: pairing.Files, found: pairing.Files, only_predicted: bool
 ) -> tuple[dict[Path, Path], list[str]]:
     """Each true mask's prediction, with notes on the files that go unscored."""
-    found = pairing.list_files(predictions, "--predictions")
     truths, truth_folder = truth_files.names, truth_files.folder
     files, folder = found.names, found.folder
     partners = pairing.pair(truth_files, found)
@@ -143,9 +146,10 @@ def _images_of(truths: pairing.Files, scored: Sequence[Path], images: PathLike) 
 
 
 def _grouped(
-    truths: Sequence[Path], folder: Path, pictures: dict[Path, Path], settings: DataSettings
+    files: pairing.Files, pictures: dict[Path, Path], settings: DataSettings
 ) -> list[Entry]:
     """The true masks with their ids, in the groups that training would find."""
+    truths, folder = list(files.names), files.folder
     # A mask's own name, without `_mask`, stands in for its image's.
     names = [path.with_name(f"{mask_stem(path)}.png").absolute() for path in truths]
     entries = [
@@ -159,7 +163,8 @@ def _grouped(
     assign_groups(listing, settings)
     if listing.problems:
         raise UserError("\n".join(listing.problems))
-    link_patients(listing, {e.id: read_patient(pictures.get(e.mask, e.mask)) for e in entries})
+    headers = {e.id: pictures.get(e.mask, files.file(e.mask)) for e in entries}
+    link_patients(listing, {name: read_patient(path) for name, path in headers.items()})
     return entries
 
 

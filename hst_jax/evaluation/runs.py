@@ -40,6 +40,7 @@ def evaluate(
     image_folder: str = "",
     mask_folder: str = "",
     classes: tuple[Any, ...] = (),
+    ignore: tuple[Any, ...] = (),
     image_pattern: str = "",
     mask_pattern: str = "",
     flips: bool = False,
@@ -58,6 +59,7 @@ def evaluate(
         group_pattern: with `data`, the regular expression that finds a group in a file's name.
         image_folder, mask_folder: with `data`, its folders' names, if they are unusual.
         classes: with `data`, its masks' values as in `data.classes`, if they are not the run's.
+        ignore: with `data`, values to leave out besides the run's, as in `data.ignore`.
         image_pattern, mask_pattern: as `data.images` and `data.masks`, for the data scored.
         flips: average over each image's four mirror images.
         batch_size: images held at once. It never changes a score.
@@ -75,8 +77,10 @@ def evaluate(
         raise UserError(
             "--data scores other images; --data-root and --split are for the run's own."
         )
-    if (group_pattern or image_folder or mask_folder or classes) and not data:
-        raise UserError("--classes, --group-pattern, --image-folder and --mask-folder need --data.")
+    if (group_pattern or image_folder or mask_folder or classes or ignore) and not data:
+        raise UserError(
+            "--classes, --ignore, --group-pattern, --image-folder and --mask-folder need --data."
+        )
     paths = as_list(workdir)
     if len(paths) > 1 and not out:
         raise UserError("An ensemble's evaluation belongs to no one run: give --out=DIR.")
@@ -92,6 +96,7 @@ def evaluate(
             cache_dir=settings.cache_dir,
             group_pattern=group_pattern,
             classes=classes,
+            ignore=ignore,
             image_folder=image_folder or settings.image_folder,
             mask_folder=mask_folder or settings.mask_folder,
             images=image_pattern,
