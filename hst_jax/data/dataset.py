@@ -1,5 +1,6 @@
 """A checked and split data set, whose files are read when they are asked for."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.console import say
 from hst_jax.data.audit import duplicates, findings
 from hst_jax.data.audit.checks import Audit, audit
+from hst_jax.data.audit.class_inference import choose_classes
 from hst_jax.data.class_map import ClassMap, Labels
 from hst_jax.data.listing import SPLITS
 from hst_jax.data.masks import read_mask
@@ -105,11 +107,17 @@ def load_stored(
     """A run's own data in the split that it stored, refused if it is no longer the same.
 
     No split is drawn and no copy is looked for: another release may find others.
-    Without `classes`, they are inferred as for a new run. The notes are only those on groups that
-    cross the split, which the run may not have known of.
+    Without `classes`, they are those that give the fingerprint. The notes are only those on groups
+    that cross the split, which the run may not have known of.
     """
-    listing = list_pairs(settings, again=True)
-    found = audit(listing, dataclasses.replace(settings, duplicate_threshold=1), classes, ask=False)
+
+    def audited(classes: ClassMap | None) -> Audit:
+        exact_only = dataclasses.replace(settings, duplicate_threshold=1)
+        return audit(list_pairs(settings, again=True), exact_only, classes, ask=False)
+
+    found = audited(classes)
+    if not classes and (former := _former_classes(found, splits, settings, fingerprint)):
+        found = audited(former)
     _tell(found)
     before = {name for names in splits.values() for name in names}
     if gone := before - found.facts.keys():
@@ -122,6 +130,22 @@ def load_stored(
         leaks = findings.leaks_of("groups", found, splits)
         return dataclasses.replace(dataset, notes=leaks)
     raise UserError(f"The data has changed since the run began: {change}.")
+
+
+def _former_classes(
+    found: Audit, splits: Splits, settings: DataSettings, fingerprint: str
+) -> ClassMap | None:
+    """The run's mapping, if the pixels now suggest another: version 0.1.0 went by values alone."""
+    if found.facts.keys() != {name for names in splits.values() for name in names}:
+        return None
+    masks = {name: fact.mask for name, fact in found.facts.items()}
+    for rule in (settings.classes, ("binary",)):
+        with contextlib.suppress(UserError):
+            classes = choose_classes(masks, dataclasses.replace(settings, classes=rule))
+            dataset = assemble(dataclasses.replace(found, classes=classes), splits, settings)
+            if classes != found.classes and dataset.fingerprint == fingerprint:
+                return classes
+    return None
 
 
 def seen_before(dataset: Dataset, stored_signatures: Mapping[str, str]) -> list[str]:

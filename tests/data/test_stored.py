@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,7 +12,7 @@ from hst_jax.data.dataset import load_labelled, load_stored, seen_before
 from hst_jax.data.patients import known_patients
 from hst_jax.data.sources.synthetic import lesion
 from hst_jax.errors import UserError
-from tests.data.builders import ids, load, save
+from tests.data.builders import ids, load, save, write_pairs
 
 STORED = json.loads(Path(__file__).with_name("stored_by_0.1.0.json").read_text())
 SPLITS, DATA = STORED["splits"], STORED["data"]
@@ -65,3 +66,14 @@ def test_its_images_and_patients_are_known_again(own, tmp_path):
     copies = [f"copy{n}" for n, name in enumerate(NAMES) if name not in SPLITS["test"]]
     assert seen_before(other, DATA["signatures"]) == sorted(copies)
     assert known_patients(other, DATA, DataSettings()) == [f"{name}9" for name in NAMES[:9]]
+
+
+def test_a_run_without_weights_keeps_classes_that_would_now_be_read_otherwise(tmp_path):
+    write_pairs(tmp_path, mask="")
+    mask = np.pad(np.ones((20, 28), np.uint8), 10, constant_values=2)
+    for name in range(12):
+        save(tmp_path / f"masks/{name}.png", mask)
+    former = load(tmp_path, classes=(1, 2))
+    assert load(tmp_path).classes.values == (2, 1)
+    again = load_stored(DataSettings(root=str(tmp_path)), None, ids(former), former.fingerprint)
+    assert again.classes.values == (1, 2)
