@@ -16,7 +16,7 @@ def without_folders(value: Any, below: str | os.PathLike[str] | None = None) -> 
     A path in the folder `below` is cut to what follows that folder.
     """
     if isinstance(value, dict):
-        return {key: without_folders(each, below) for key, each in value.items()}
+        return dict(without_folders(list(value.items()), below))
     if isinstance(value, list | tuple):
         return [without_folders(each, below) for each in value]
     if not isinstance(value, str):
