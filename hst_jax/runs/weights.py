@@ -32,7 +32,7 @@ class StoredWeights:
 
 def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
     arrays = {
-        "/".join(quote(name, safe="") for name in names): np.asarray(array, order="C")
+        "/".join(quote(name, safe="") for name in names): _storable(array)
         for names, array in traverse_util.flatten_dict(stored.variables).items()
     }
     description = {key: value for key, value in vars(stored).items() if key != "variables"}
@@ -41,6 +41,11 @@ def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
         {"hst_jax": json.dumps({"format_version": FORMAT_VERSION, **description}, sort_keys=True)},
     )
     replace_file(epath.Path(path), content)
+
+
+def _storable(array: Any) -> np.ndarray:
+    """safetensors would write bfloat16, but not read it back as NumPy's."""
+    return np.asarray(array, np.float32 if array.dtype == "bfloat16" else None, order="C")
 
 
 def load_weights(run_or_file: epath.PathLike) -> StoredWeights:

@@ -83,7 +83,8 @@ class Trainer:
         def create(seed: np.uint32, given: PyTree) -> TrainState:
             drawn = initial_variables(self.model, jax.random.key(seed), self.image_shape)
             flat = traverse_util.flatten_dict(drawn) | traverse_util.flatten_dict(given)
-            return new_state(traverse_util.unflatten_dict(flat), self.optimizer)
+            merged = optax.tree.cast_like(traverse_util.unflatten_dict(flat), drawn)
+            return new_state(merged, self.optimizer)
 
         def place(array: jax.Array, sharding: jax.sharding.Sharding) -> jax.Array:
             return jax.make_array_from_callback(array.shape, sharding, np.array(array).__getitem__)
