@@ -21,6 +21,7 @@ PARTS = {
     "paper": ("training.paper", ("data",)),
     "accuracy": ("training.accuracy", ("data", "weights")),
 }
+_RESUMABLE = ("bench", "accuracy")
 _DESCRIBE = """import jax, json
 device = jax.devices()[0]
 print(json.dumps([device.platform, f"{device.device_kind}, JAX {jax.__version__}"]))"""
@@ -42,8 +43,9 @@ def run_part(name: str, device: str, args: argparse.Namespace) -> list[Row]:
     if args.bundle:
         places |= {need: str(pieces.unpack(args.bundle, need, args.out)) for need in needs}
     folder = args.out / name
-    mark = folder / "device.txt"
-    if not (name == "accuracy" and mark.exists() and mark.read_text() == device):  # which resumes
+    mark = folder / "unfinished.txt"
+    resumes = name in _RESUMABLE
+    if not (resumes and mark.exists() and mark.read_text() == device):
         shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(exist_ok=True)
     mark.write_text(device)
@@ -54,8 +56,9 @@ def run_part(name: str, device: str, args: argparse.Namespace) -> list[Row]:
     try:
         for row in getattr(importlib.import_module(f"{__package__}.{module}"), attribute)(context):
             rows.append(row)
+        mark.unlink()
     except TimeoutError as error:
-        remedy = "run the part again" if name == "accuracy" else "raise --minutes"
+        remedy = "run the part again" if resumes else "raise --minutes"
         rows.append(Row(str(error), f"stopped after {args.minutes:g} minutes: {remedy}", "FAILED"))
     except CommandError as error:
         print(error, file=sys.stderr)

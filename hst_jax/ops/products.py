@@ -1,5 +1,6 @@
 """Matrix products and convolutions."""
 
+import einops
 import jax
 import jax.numpy as jnp
 from jax.lax import PrecisionLike
@@ -7,6 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from hst_jax.ops import cpu
+from hst_jax.ops.grids import pad_to_multiple
 from hst_jax.ops.platforms import tuned_platform
 
 
@@ -37,7 +39,16 @@ def conv3x3(
     """Zero-padded to the input's size."""
     if tuned_platform() == "cpu":
         return cpu.conv3x3(x, kernel, dilation)
-    return cpu.plain_conv3x3(x, kernel, dilation)
+    if dilation == 1:
+        return cpu.plain_conv3x3(x, kernel, 1)
+    # Pixels that lie `dilation` apart form a map of their own. XLA gives a dilated kernel's
+    # gradient to the wrong cuDNN routine, which took four fifths of HST-MRF's step on an H100.
+    _, height, width, _ = x.shape
+    apart = {"y": dilation, "x": dilation}
+    maps = pad_to_multiple(x, dilation, dilation)
+    maps = einops.rearrange(maps, "b (h y) (w x) c -> (b y x) h w c", **apart)
+    maps = cpu.plain_conv3x3(maps, kernel, 1)
+    return einops.rearrange(maps, "(b y x) h w f -> b (h y) (w x) f", **apart)[:, :height, :width]
 
 
 def depthwise_conv(

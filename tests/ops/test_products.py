@@ -69,6 +69,19 @@ def test_conv3x3(height, width, inputs, outputs, dilation):
     )
 
 
+@settings(max_examples=8)
+@given(SIDES, SIDES, st.integers(2, 3))
+def test_the_plain_dilated_convolution_is_xlas_without_a_dilated_kernel(height, width, dilation):
+    ours, inputs = (
+        functools.partial(products.conv3x3, dilation=dilation),
+        noise(2, height, width, 3),
+    )
+    kernel = noise(3, 3, 3, 4, seed=1)
+    assert_same_with_gradients(ours, functools.partial(xla_conv, dilation=dilation), inputs, kernel)
+    program = str(jax.make_jaxpr(ours)(inputs, kernel))
+    assert program.count("rhs_dilation=(1, 1)") == program.count("rhs_dilation") == 1
+
+
 @pytest.mark.parametrize(("side", "stride"), [(9, 8), (5, 2), (3, 1)])
 def test_depthwise_conv(side, stride):
     assert_same_with_gradients(
