@@ -77,9 +77,8 @@ def compile_to_fit(
             # At best, all but the gradients shrinks with the micro-batch.
             activations = max(step.working_bytes - gradients, 0) * count
             room = available - step.kept_bytes - gradients
-            plans = [(n, r) for n, r in plans if r != remat or activations / n <= room] or plans[
-                -1:
-            ]
+            hopeful = [(n, r) for n, r in plans if r != remat or activations / n <= room]
+            plans = hopeful or plans[-1:]
 
 
 def _compile(
