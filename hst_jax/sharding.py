@@ -14,7 +14,6 @@ from jaxtyping import PyTree
 from hst_jax.cache import cache_folder
 
 AXIS = "devices"
-STRATEGIES = ("data", "fsdp")
 # Smaller arrays cost more to gather than their copies cost to keep.
 _SMALLEST_SHARDED = 2**12
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hst_jax.config.settings import Settings, flatten
+from hst_jax.config.settings import SHARDINGS, Settings, flatten
 from hst_jax.errors import UserError
 
 OWN_LOSS = "own: "  # how `train.loss` begins in a run that was given a function
 
 _CHOICES = {
     "compute.precision": ("auto", "float32", "bfloat16"),
-    "compute.sharding": ("data", "fsdp"),
+    "compute.sharding": SHARDINGS,
     "compute.remat": ("auto", "on", "off"),
     "train.loss": ("structure", "dice_ce"),
     "train.schedule": ("cosine", "linear"),

@@ -51,15 +51,14 @@ def pod_changes(train: ConfigDict) -> Changes:
 
 
 def _choose(on_cpu: Any, on_accelerator: Any) -> Any:
-    return (
-        on_cpu if _announce("cpu" if _devices()[0].platform == "cpu" else "gpu") else on_accelerator
-    )
+    is_cpu = _devices()[0].platform == "cpu"
+    _announce_once("cpu" if is_cpu else "gpu")
+    return on_cpu if is_cpu else on_accelerator
 
 
 @functools.cache
-def _announce(size: str) -> bool:
+def _announce_once(size: str) -> None:
     say(f"Using the '{size}' size, which suits this hardware. Name another as 'CONFIG:SIZE'.")
-    return size == "cpu"
 
 
 def _device_count() -> int:

@@ -10,6 +10,8 @@ from typing import Any, Self
 from hst_jax.config.augmentation import Augmentation
 from hst_jax.config.data import DataSettings
 
+SHARDINGS = ("data", "fsdp")
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:

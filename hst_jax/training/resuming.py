@@ -58,10 +58,9 @@ def check_same_settings(run: Run, wanted: Settings, may_extend: bool) -> None:
     changed = differing_keys(stored, wanted)
     if may_extend and "train.steps" in changed:
         # An extension may be corrected, down to the steps that have been taken.
-        taken = [row["step"] for row in run.history()[-1:]]
-        if wanted.train.steps > max(
-            [*run.command().get("earlier_steps", [stored.train.steps])[:1], *taken]
-        ):
+        first_length = run.command().get("earlier_steps", [stored.train.steps])[0]
+        taken = max((row["step"] for row in run.history()), default=0)
+        if wanted.train.steps > max(first_length, taken):
             changed.remove("train.steps")
     if changed:
         there, here = stored.flat(), wanted.flat()

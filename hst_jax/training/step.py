@@ -15,13 +15,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from hst_jax import losses
+from hst_jax.config.settings import SHARDINGS
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.models.calling import check_fits, initial_variables, training_pass
 from hst_jax.models.pretrained import ParamPath
 from hst_jax.ops.levels import to_unit_range, with_channels
 from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.sharding import (
-    STRATEGIES,
     batch_sharding,
     global_mesh,
     host_device,
@@ -72,8 +72,8 @@ class Trainer:
     mesh: Mesh = dataclasses.field(default_factory=global_mesh)
 
     def __post_init__(self) -> None:
-        if self.sharding not in STRATEGIES:
-            raise unknown_name("sharding", self.sharding, STRATEGIES)
+        if self.sharding not in SHARDINGS:
+            raise unknown_name("sharding", self.sharding, SHARDINGS)
 
     def init(self, variables: Mapping[str, PyTree] | None = None) -> TrainState:
         """The first state. What `variables` does not give is drawn at random."""
