@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import segmentation_models_pytorch as smp
 import torch
+from hst_jax.inference.masks import labels_from_logits
 from jaxtyping import Float, UInt, UInt8
 from ml_collections import ConfigDict
 
@@ -27,7 +28,6 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.dataset import Sample, load_labelled
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
-from hst_jax.inference.masks import labels_from_logits
 from hst_jax.io.images import working_levels
 from hst_jax.labels import IGNORE
 from hst_jax.metrics import dice, mean_over_cases

@@ -15,10 +15,10 @@ def run(args: argparse.Namespace) -> None:
     from hst_jax.inference.export import export
 
     exported = export(args.workdir, args.out, args.format)
-    size, names = exported.size, exported.class_names
+    (rows, columns, inputs), names = exported.input_shape, exported.class_names
     channels = names[1:] if len(names) == 2 else names
     say(
         f"Wrote {exported.path}. Logits are within {exported.largest_difference:.1e} of JAX's.\n"
-        f"Input: float32 (batch, {size}, {size}, 3), RGB in [0, 1].\n"
-        f"Output: logits (batch, {size}, {size}, {len(channels)}) of {', '.join(channels)}."
+        f"Input: float32 (batch, {rows}, {columns}, {inputs}) in [0, 1].\n"
+        f"Output: logits (batch, {rows}, {columns}, {len(channels)}) of {', '.join(channels)}."
     )

@@ -20,6 +20,20 @@ class Augmentation:
     contrast: float = 0.2
     saturation: float = 0.2
     hue: float = 0.02  # share of the colour circle
+    gamma: float = 0.0  # the exponent's logarithm
+    blur: float = 0.0  # a Gaussian's deviation, in pixels
+    noise: float = 0.0  # its deviation, as a share of the range
+    elastic: float = 0.0  # the displacement, as a share of the side
+
+    @property
+    def flips(self) -> tuple[tuple[int, ...], ...]:
+        """Each set of an image's axes that training reverses at once."""
+        vertical, horizontal = self.flip_vertical, self.flip_horizontal
+        if self.quarter_turns:  # which make either flip from the other, and two are both flips
+            vertical = horizontal = vertical or horizontal
+        both = self.quarter_turns or (vertical and horizontal)
+        seen = {(0,): vertical, (1,): horizontal, (0, 1): both}
+        return tuple(axes for axes, is_seen in seen.items() if is_seen)
 
 
 _UPRIGHT_GREY = {

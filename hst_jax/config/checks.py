@@ -25,6 +25,7 @@ _POSITIVE = (
     "train.batch_size",
     "train.clip_norm",
     "train.learning_rate",
+    "train.validation_stride",
     "train.validations",
 )
 _BELOW = {

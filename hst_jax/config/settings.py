@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from hst_jax.config.augmentation import Augmentation
 from hst_jax.config.data import DataSettings
+from hst_jax.config.plan import Plan
 
 SHARDINGS = ("data", "fsdp")
 
@@ -31,6 +32,7 @@ class Recipe:
     clip_norm: float = 1.0
     loss: str = "structure"
     validations: int = 50  # evenly spaced, the last at the last step
+    validation_stride: int = 1  # validation scores every so many of its slices
     pod_devices: int = 0  # the device count that the `pod` preset scaled the recipe for
 
     def length(self, training_images: int) -> int:
@@ -62,10 +64,12 @@ class Settings:
     name: str = ""
     presets: tuple[str, ...] = ()
     basis: tuple[str, ...] = ()  # the model and size presets that apply, named or not
+    reasons: tuple[str, ...] = ()  # for what was planned from the data
     seed: int = 0
     init_from: str = ""  # an earlier run, or its weights
     model: dict[str, Any] = dataclasses.field(default_factory=dict)  # its name and options
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    plan: Plan = dataclasses.field(default_factory=Plan)
     augment: Augmentation = dataclasses.field(default_factory=Augmentation)
     train: Recipe = Recipe()
     # These three say only how a run executes, and may change when it resumes.
@@ -79,10 +83,15 @@ class Settings:
         fields = {}
         for field in dataclasses.fields(cls):
             if field.name in values:
-                value, kind = _with_tuples(values[field.name]), field.type
+                value, kind = with_tuples(values[field.name]), field.type
                 is_section = isinstance(kind, type) and dataclasses.is_dataclass(kind)
                 fields[field.name] = kind(**value) if is_section else value  # type: ignore[operator]
         return cls(**fields)
+
+    @property
+    def full_plan(self) -> Plan:
+        """With its shape filled in."""
+        return dataclasses.replace(self.plan, shape=self.plan.shape or (self.data.size,) * 2)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -108,7 +117,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _with_tuples(value: Any) -> Any:
+def with_tuples(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
+        return {key: with_tuples(item) for key, item in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value

@@ -23,6 +23,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.images import Picture, read_image, read_spacing
 from hst_jax.io.names import some
 from hst_jax.io.raster import upright
+from hst_jax.io.scans import Scan, read_scan
 
 _MAX_PROBLEMS_SHOWN = 100
 _FINGERPRINT_VERSION = 1  # Runs store fingerprints, so a change needs a migration.
@@ -41,6 +42,10 @@ class Sample:
     mask_turn: int  # the image's EXIF orientation, if the mask was drawn on its stored pixels
     signature: str = dataclasses.field(repr=False)
     patient: str | None = dataclasses.field(default=None, repr=False)  # PatientID's hash
+    class_pixels: tuple[int, ...] = ()  # how many each class has
+
+    def scan(self) -> Scan:
+        return read_scan(self.image_path, self.window)
 
     def image(self) -> Picture:
         return read_image(self.image_path, self.window)
@@ -188,6 +193,7 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
             mask_turn=found.mask_turns.get(entry.id, 1),
             signature=found.facts[entry.id].signature,
             patient=found.facts[entry.id].patient,
+            class_pixels=tuple(found.pixels.get(entry.id, ())),
         )
         for entry in found.listing.entries
     }

@@ -10,16 +10,14 @@ from typing import Any
 import grain
 import numpy as np
 
-from hst_jax.config.augmentation import Augmentation
-from hst_jax.data.augment import augment
+from hst_jax.data.sampling import Sampler
 from hst_jax.parallel import usable_cores
 
 _MOST_THREADS = 8  # more only contend with the training loop for the interpreter
 
 
 def training_batches(
-    source: Any,
-    augmentation: Augmentation,
+    sampler: Sampler,
     seed: int,
     batch_size: int,
     steps: range,
@@ -31,13 +29,12 @@ def training_batches(
     `place` takes each batch on the loader's threads, and so can copy it to a device ahead of time.
     """
     # Grain shuffles epoch e with seed + e, so neighbouring seeds are spread far apart.
-    stream = grain.MapDataset.source(source).shuffle(seed * 2654435761 % 2**32).repeat()
+    cases = grain.MapDataset.range(len(sampler)).shuffle(seed * 2654435761 % 2**32).repeat()
 
     def example(position: int) -> tuple[np.ndarray, np.ndarray]:
-        record = stream[position]
-        assert record is not None  # Grain gives None for filtered records only
-        rng = np.random.default_rng([seed, position])
-        return augment(record["image"], record["mask"], augmentation, rng)
+        case = cases[position]
+        assert case is not None  # Grain gives None for filtered records only
+        return sampler.example(case, np.random.default_rng([seed, position]))
 
     def batch(step: int) -> dict[str, np.ndarray]:
         images, masks = zip(*(example(step * batch_size + slot) for slot in slots), strict=True)

@@ -1,91 +1,92 @@
-"""Training and validation images at working size, as a TFDS data set in ArrayRecord format.
+"""Training and validation cases at the working resolution, in the cache.
 
-TFDS's own builders shuffle through TensorFlow once a split passes 1 GB. Here records stream
-straight into shards, in order, and TFDS describes and reads them.
+A split is one file of bare arrays, which are mapped and not read: a crop then costs its own
+pixels, however large its case is.
 """
 
-import contextlib
-import itertools
-import json
-import os
+import dataclasses
+import math
 import uuid
-from collections.abc import Iterable, Iterator
+import zlib
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
-import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
-from tensorflow_datasets.core import example_serializer
+from jaxtyping import UInt8, UInt32
 
 from hst_jax.config.data import DataSettings
+from hst_jax.config.plan import Plan
 from hst_jax.console import track
 from hst_jax.data.dataset import Dataset, Sample
 from hst_jax.data.store import built_once, key_of, local_cache
-from hst_jax.io.images import working_levels
+from hst_jax.data.working import Levels, working_labels, working_levels
 from hst_jax.io.writing import is_remote
+from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
-_NAME = "hst_jax_pairs"
+Points = UInt32[np.ndarray, "count 4"]  # a labelled pixel's class, slice, row and column
+
 _SPLITS = ("train", "validation")
-_RECORDS_PER_SHARD = 1000
-_RECORD_FORMAT = 2  # a part of the cache's key
-_LAYOUT_FILE = "layout.json"
-_TYPE_OF = {2: np.uint16, 3: np.uint8}  # by bytes a pixel: grey, or RGB
-# The image is its bare pixels, since parsing a header would hold the GIL. The mask is a PNG.
-_FEATURES = tfds.features.FeaturesDict(
-    {key: tfds.features.Tensor(shape=(), dtype=np.str_) for key in ("id", "image", "mask")}
-)
+_FORMAT = 3  # a part of the cache's key
+_POINTS_A_CLASS = 1000
+_LEVELS, _LABELS, _POINTS = range(3)  # a case's arrays
 
 
 class PreparedSplit:
-    """Records by their place in the split. Threads may share it.
+    """Cases by their place in the split. Threads may share it."""
 
-    Images are 8-bit RGB or 16-bit grey. A set with both gives 16-bit RGB, so that batches stack.
-    """
-
-    def __init__(self, folder: Path, split: str) -> None:
-        self._records = tfds.builder_from_directory(folder).as_data_source(split)
-        layout = json.loads((folder / _LAYOUT_FILE).read_bytes())
-        self._size, self._mixed = layout["size"], layout["mixed"]
+    def __init__(self, folder: Path, split: str, samples: list[Sample]) -> None:
+        self.samples = samples
+        self._path = folder / f"{split}.bin"
+        # For each array of each case: its offset, its bytes a number, and four lengths.
+        self._table = np.load(folder / f"{split}.npy")
+        widest = self._table[:, _LEVELS].max(0)
+        # A set of both 8-bit RGB and 16-bit grey gives 16-bit RGB, so that batches stack.
+        self.dtype, self.channels = np.dtype(f"u{widest[1]}"), int(widest[-1])
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._table)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
-        record = self._records[index]
-        dtype = _TYPE_OF[len(record["image"]) // self._size**2]
-        image: np.ndarray = np.frombuffer(record["image"], dtype).reshape(
-            self._size, self._size, -1
-        )
-        if self._mixed:
-            image = image * np.full(3, 65535 // np.iinfo(image.dtype).max, np.uint16)
-        return {
-            "id": os.fsdecode(record["id"]),
-            "image": image,
-            "mask": cv2.imdecode(np.frombuffer(record["mask"], np.uint8), cv2.IMREAD_UNCHANGED),
-        }
+    def levels(self, case: int) -> Levels:
+        return self._mapped(case, _LEVELS)
+
+    def labels(self, case: int) -> UInt8[np.ndarray, "slices rows columns"]:
+        """Of a training case."""
+        return self._mapped(case, _LABELS)[..., 0]
+
+    def points(self, case: int) -> Points:
+        """Of a training case: some pixels of each of its classes, evenly drawn."""
+        return self._mapped(case, _POINTS)[1:, :, 0, 0]
+
+    def truth(self, case: int) -> UInt8[np.ndarray, "*shape"]:
+        """Of a validation case, which is scored at its mask's own resolution."""
+        content = zlib.decompress(self._mapped(case, _LABELS).tobytes())
+        return np.frombuffer(content, np.uint8).reshape(self.samples[case].shape)
+
+    def _mapped(self, case: int, array: int) -> np.ndarray:
+        """Anew each time, so that what was read does not stay in this process's memory."""
+        offset, itemsize, *shape = self._table[case, array].tolist()
+        with self._path.open("rb") as file:
+            return np.asarray(np.memmap(file, f"u{itemsize}", "r", offset, tuple(shape)))
 
 
-def prepare(dataset: Dataset, settings: DataSettings) -> dict[str, PreparedSplit]:
-    """Write the records unless the cache has them. Test images are never prepared."""
-    key = key_of(dataset.fingerprint, settings.size, _RECORD_FORMAT)
+def prepare(dataset: Dataset, settings: DataSettings, plan: Plan) -> dict[str, PreparedSplit]:
+    """Write the arrays unless the cache has them. Test cases are never prepared."""
+    stored = dataclasses.replace(plan, context=0, foreground=0, shape=plan.shape * (not plan.crops))
+    key = key_of(dataset.fingerprint, dataclasses.astuple(stored), _FORMAT)
 
     def build(folder: Path) -> None:
-        # Records are read from a local disk. A bucket saves other machines from making them.
+        # Arrays are read from a local disk. A bucket saves other machines from making them.
         bucket = epath.Path(settings.cache_dir) / "prepared" / key
         if is_remote(settings.cache_dir) and fetch(bucket, folder):
             return
-        _write(dataset, settings.size, folder)
+        for split in _SPLITS:
+            _write(dataset.splits[split], split, plan, folder)
         if is_remote(settings.cache_dir):
             publish(folder, bucket)
 
     folder = built_once(local_cache(settings) / "prepared" / key, build)
-    return {split: PreparedSplit(folder, split) for split in _SPLITS}
+    return {split: PreparedSplit(folder, split, dataset.splits[split]) for split in _SPLITS}
 
 
 def publish(folder: Path, bucket: epath.Path) -> None:
@@ -105,59 +106,33 @@ def fetch(bucket: epath.Path, folder: Path) -> bool:
     return True
 
 
-def _write(dataset: Dataset, size: int, folder: Path) -> None:
-    template = tfds.core.ShardedFileTemplate(
-        data_dir=epath.Path(folder), dataset_name=_NAME, filetype_suffix="array_record"
-    )
-    channel_counts: set[int] = set()
-    splits = [
-        _write_shards(
-            _records(samples, split, size, channel_counts),
-            len(samples),
-            template.replace(split=split),
-        )
-        for split, samples in dataset.splits.items()
-        if split in _SPLITS
-    ]
-    (folder / _LAYOUT_FILE).write_text(json.dumps({"size": size, "mixed": len(channel_counts) > 1}))
-    identity = tfds.core.DatasetIdentity(_NAME, tfds.core.Version("1.0.0"), str(folder), __name__)
-    info = tfds.core.DatasetInfo(builder=identity, features=_FEATURES, disable_shuffling=True)
-    info.set_file_format("array_record")
-    info.set_splits(tfds.core.SplitDict(splits))
-    info.write_to_directory(folder)
+def _write(samples: list[Sample], split: str, plan: Plan, folder: Path) -> None:
+    def arrays(sample: Sample) -> list[np.ndarray]:
+        levels, mask = working_levels(sample.scan(), plan), sample.mask()
+        if split == "validation":
+            return [levels, np.frombuffer(zlib.compress(mask.tobytes(), 1), np.uint8)]
+        labels = working_labels(mask, levels.shape[1:3], plan)
+        return [levels, labels, _points(labels)]
+
+    largest = max(math.prod(sample.shape) for sample in samples)
+    cases = track(in_parallel(arrays, samples, largest), f"Preparing {split}", len(samples))
+    table = np.ones((len(samples), 3, 6), np.int64)
+    with (folder / f"{split}.bin").open("wb") as file:
+        for case, rows in zip(cases, table, strict=True):
+            for array, row in zip(case, rows, strict=False):
+                row[: 2 + array.ndim] = file.tell(), array.itemsize, *array.shape
+                file.write(np.ascontiguousarray(array).data)
+                file.write(bytes(-array.nbytes % 8))  # aligns the next
+    np.save(folder / f"{split}.npy", table)
 
 
-def _records(
-    samples: list[Sample], split: str, size: int, channel_counts: set[int]
-) -> Iterator[bytes]:
-    """Adds to `channel_counts` as it goes."""
-    serializer = example_serializer.ExampleSerializer(_FEATURES.get_serialized_info())
-
-    def encode(sample: Sample) -> dict[str, bytes]:
-        image, mask = working_levels(sample.image(), size), sample.mask()
-        channel_counts.add(image.shape[-1])
-        if split == "train":  # Validation is scored at the mask's own resolution.
-            mask = cv2.resize(mask, (size, size), interpolation=cv2.INTER_NEAREST_EXACT)
-        png = cv2.imencode(".png", mask)[1].tobytes()
-        return {"id": os.fsencode(sample.id), "image": image.tobytes(), "mask": png}
-
-    largest = max(sample.shape[0] * sample.shape[1] for sample in samples)
-    examples = track(in_parallel(encode, samples, largest), f"Preparing {split}", len(samples))
-    return map(serializer.serialize_example, examples)
-
-
-def _write_shards(records: Iterable[bytes], count: int, template: Any) -> Any:
-    starts = range(0, count, _RECORDS_PER_SHARD)
-    lengths = [min(_RECORDS_PER_SHARD, count - start) for start in starts]
-    paths = template.sharded_filepaths(len(lengths))
-    shards = itertools.groupby(enumerate(records), lambda item: item[0] // _RECORDS_PER_SHARD)
-    for shard, numbered in shards:
-        writer = ArrayRecordWriter(os.fspath(paths[shard]), "group_size:1,uncompressed")
-        try:
-            with contextlib.closing(writer):
-                for _, record in numbered:
-                    writer.write(record)
-        except RuntimeError as error:  # ArrayRecord's type for a failed write; it names the file
-            raise OSError(f"{error}.\nMake room there, or set --config.data.cache_dir.") from error
-    size = sum(os.path.getsize(path) for path in paths)
-    return tfds.core.SplitInfo(template.split, lengths, size, filename_template=template)
+def _points(labels: UInt8[np.ndarray, "slices rows columns"]) -> Points:
+    """After a first row of zeros, since an empty array cannot be mapped."""
+    flat, rng = labels.ravel(), np.random.default_rng(0)
+    labelled = np.flatnonzero((flat > 0) & (flat != IGNORE))
+    classes, rows = flat[labelled], [np.zeros((1, 4))]
+    for label in np.unique(classes):
+        own = labelled[classes == label]
+        drawn = rng.choice(own, min(len(own), _POINTS_A_CLASS), replace=False)
+        rows.append(np.column_stack([flat[drawn], *np.unravel_index(drawn, labels.shape)]))
+    return np.concatenate(rows).astype(np.uint32)

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from hst_jax.data.working import Shape
 from hst_jax.evaluation.protocols import Scoring
-from hst_jax.inference.masks import Shape
 from hst_jax.labels import IGNORE
 from hst_jax.metrics import maps, mean_over_cases
 from hst_jax.metrics.calibration import calibration_bins

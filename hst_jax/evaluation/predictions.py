@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from etils import epath
 from jaxtyping import Float
@@ -26,7 +27,6 @@ from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.evaluation.scoring import PredictedSet, score_and_report
 from hst_jax.inference.marked_png import classes_of
-from hst_jax.inference.masks import upsample
 from hst_jax.io.images import read_image, read_patient, read_spacing
 from hst_jax.io.names import image_ids, mask_stem, some
 from hst_jax.io.png_marks import untouched_predictions
@@ -204,6 +204,6 @@ def _cases(
         if are_masks:
             labels, probabilities = resize_labels(predicted, shape), None
         else:
-            probabilities = upsample(predicted[..., None], shape)
+            probabilities = cv2.resize(predicted.astype(np.float32), shape[::-1])[None]
             labels = (probabilities[0] > 0.5).astype(np.uint8)
         yield Case(resize_labels(truth, shape), labels, probabilities, truth.shape)

@@ -171,7 +171,7 @@ def _config_name(run: Run) -> str:
 def _cases(
     segmenter: Segmenter, scoring: Scoring, batch_size: int | None, samples: Sequence[Sample]
 ) -> Iterator[Case]:
-    predictions = segmenter.stream_decoded((sample.image() for sample in samples), batch_size)
+    predictions = segmenter.stream_decoded((sample.scan() for sample in samples), batch_size)
     for sample, prediction in zip(samples, predictions, strict=True):
         truth = sample.mask()
         shape = scoring.shape(truth.shape)

@@ -11,9 +11,11 @@ from flax import traverse_util
 from jaxtyping import Float
 
 from hst_jax.data.class_map import ClassMap
+from hst_jax.data.working import working_levels
 from hst_jax.errors import UserError
-from hst_jax.io.images import image_from_array, read_image, to_working_size
+from hst_jax.io.scans import read_scan, scan_from_array
 from hst_jax.models.registry import build_model
+from hst_jax.ops.levels import with_channels
 from hst_jax.ops.windows import Windows
 from hst_jax.runs.weights import load_weights
 
@@ -34,24 +36,25 @@ def attention_at(
 ) -> dict[str, Attention]:
     """For each attention layer, by name, where the token over this pixel looks."""
     stored = load_weights(workdir)
-    if isinstance(image, str | os.PathLike):
-        pixels = read_image(image, stored.window)
-    else:
-        pixels = image_from_array(image, stored.window)
-    shape = np.array(pixels.shape[:2])
+    read_as = read_scan if isinstance(image, str | os.PathLike) else scan_from_array
+    scan, plan = read_as(image, stored.window), stored.plan  # type: ignore[arg-type]
+    if scan.is_volume or plan.crops or plan.context:
+        raise UserError("Attention is shown for pictures, by a model that sees them whole.")
+    shape = np.array(scan.shape)
     if not (0 <= row < shape[0] and 0 <= column < shape[1]):
         raise UserError(f"({row}, {column}) is outside the image of {shape[0]} x {shape[1]}.")
 
     model = build_model(stored.model, ClassMap.from_json(stored.classes).count)
     forward = jax.jit(lambda *inputs: model.apply(*inputs, mutable="intermediates")[1])
-    sown = jax.device_get(forward(stored.variables, to_working_size(pixels, stored.size)[None]))
+    images = with_channels(jax.numpy.asarray(working_levels(scan, plan)), plan.input_shape[-1])
+    sown = jax.device_get(forward(stored.variables, images))
 
     layers = {}
     for path, ((layout, weights),) in traverse_util.flatten_dict(sown).items():
         rows = layout.height if path[-1] == "windows" else weights.shape[2]
         # Maps are padded, so a token's side is the power of two that covers the image.
-        stride = 2 ** math.ceil(math.log2(stored.size / rows))
-        token_side = stride * shape / stored.size
+        stride = 2 ** math.ceil(math.log2(plan.shape[0] / rows))
+        token_side = stride * shape / plan.shape
         query = tuple(((np.array([row, column]) + 0.5) // token_side).astype(int))
         read = _in_window if path[-1] == "windows" else _at_samples
         kind, tokens, shares = read(layout, weights[0], query)

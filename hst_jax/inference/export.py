@@ -20,9 +20,9 @@ from hst_jax.inference.segmenter import PathLike, forward_function
 from hst_jax.io.output_folder import OutputFolder, free_name
 from hst_jax.runs.weights import StoredWeights, load_weights
 
-Images = Float[np.ndarray, "b s s 3"]
-Model = Callable[[Float[Array, "b s s 3"]], Float[Array, "b s s k"]]
-Runner = Callable[[Images], Float[np.ndarray, "b s s k"]]
+Images = Float[np.ndarray, "b h w c"]
+Model = Callable[[Float[Array, "b h w c"]], Float[Array, "b h w k"]]
+Runner = Callable[[Images], Float[np.ndarray, "b h w k"]]
 
 TOLERANCE = 1e-3  # of a logit, relative to the largest where that is above 1
 _MAX_WEIGHT_BYTES = 2 * 10**9  # both formats are one buffer of at most 2 GiB
@@ -31,7 +31,7 @@ _MAX_WEIGHT_BYTES = 2 * 10**9  # both formats are one buffer of at most 2 GiB
 @dataclasses.dataclass(frozen=True)
 class Exported:
     path: epath.Path
-    size: int
+    input_shape: tuple[int, ...]
     class_names: tuple[str, ...]
     largest_difference: float  # between the file's logits and JAX's
 
@@ -62,17 +62,19 @@ def export(
     with jax.default_matmul_precision("highest"):
         content = write(functools.partial(forward, jax.device_put(stored.variables)), stored)
         reference = functools.partial(jax.jit(forward), stored.variables)
-        difference = _check(open_runner(content), reference, stored.size)
+        difference = _check(open_runner(content), reference, stored.plan.input_shape)
     with folder:
         folder.write(path.name, content)
-    return Exported(path, stored.size, tuple(ClassMap.from_json(stored.classes).names), difference)
+    names = tuple(ClassMap.from_json(stored.classes).names)
+    return Exported(path, stored.plan.input_shape, names, difference)
 
 
-def _check(exported: Runner, reference: Runner, size: int) -> float:
+def _check(exported: Runner, reference: Runner, shape: tuple[int, ...]) -> float:
     """The largest difference of logits, at two batch sizes so that the batch is seen to be free."""
     random = np.random.default_rng(0)
     # Blobs as well as noise: noise alone looks the same everywhere, and would hide a wrong shift.
-    blobs = jax.image.resize(random.random((2, 6, 6, 3), np.float32), (2, size, size, 3), "linear")
+    knots = random.random((2, 6, 6, shape[-1]), np.float32)
+    blobs = jax.image.resize(knots, (2, *shape), "linear")
     images = 0.8 * np.asarray(blobs) + 0.2 * random.random(blobs.shape, np.float32)
     expected = np.concatenate([reference(image[None]) for image in images])
     difference = np.max([np.abs(exported(images[:n]) - expected[:n]).max() for n in (1, 2)])
@@ -85,7 +87,7 @@ def _check(exported: Runner, reference: Runner, size: int) -> float:
 
 
 def _write_stablehlo(model: Model, stored: StoredWeights) -> bytes:
-    shape = jax.export.symbolic_shape(f"batch, {stored.size}, {stored.size}, 3")
+    shape = (*jax.export.symbolic_shape("batch"), *stored.plan.input_shape)
     exporter = jax.export.export(jax.jit(model), platforms=("cpu", "cuda", "tpu"))
     # Each operation names its source file, by default with all the folders above it.
     option = "jax_hlo_source_file_canonicalization_regex"
@@ -112,7 +114,7 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
 
         graph = jax2onnx.to_onnx(
             lambda images: model(images),
-            inputs=[("batch", stored.size, stored.size, 3)],
+            inputs=[("batch", *stored.plan.input_shape)],
             model_name="hst_jax",
             input_names=["images"],
             output_names=["logits"],
@@ -120,7 +122,11 @@ def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
     # These optional shape hints are stale where the converter has removed transposes.
     del graph.graph.value_info[:]
     names = ClassMap.from_json(stored.classes).names
-    for key, value in {"class_names": names, "size": stored.size, "window": stored.window}.items():
+    for key, value in {
+        "class_names": names,
+        "size": max(stored.plan.shape),
+        "window": stored.window,
+    }.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     return graph.SerializeToString()
 

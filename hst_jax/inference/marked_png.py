@@ -61,4 +61,6 @@ def _digests(source: Path) -> list[str]:
 
 
 def _logits_digest(prediction: Prediction) -> str:
-    return hashlib.sha256(b"".join(view.tobytes() for view in prediction.views)).hexdigest()[:16]
+    return hashlib.sha256(prediction.labels.tobytes() + prediction.certainty.tobytes()).hexdigest()[
+        :16
+    ]

@@ -15,12 +15,14 @@ from hst_jax.console import track
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.inference import marked_png, review_table
 from hst_jax.inference.prediction import Prediction
-from hst_jax.inference.segmenter import Image, PathLike, Segmenter, as_list
+from hst_jax.inference.segmenter import PathLike, Segmenter, as_list
 from hst_jax.io import png_marks
 from hst_jax.io.decoding import decode
+from hst_jax.io.images import as_picture
 from hst_jax.io.names import find_images, image_ids
 from hst_jax.io.output_folder import OutputFolder, free_name
 from hst_jax.io.overlay import overlay, to_bytes
+from hst_jax.io.scans import Scan
 from hst_jax.io.writing import is_remote
 
 EXTRAS = ("probabilities", "overlays", "uncertainty")
@@ -60,7 +62,7 @@ def predict_files(
     problems: list[str] = []
     waiting: collections.deque[Path] = collections.deque()
 
-    def readable() -> Iterator[Image]:
+    def readable() -> Iterator[Scan]:
         for path in track(paths, "Predicting images", len(paths)):
             try:
                 image = segmenter.decode(path)
@@ -157,7 +159,7 @@ def _extras(
     for kind, prefixes in places.items():
         for plane, prefix in enumerate(prefixes):
             if kind == "overlays":
-                pixels = overlay(segmenter.decode(source), prediction.labels)
+                pixels = overlay(as_picture(segmenter.decode(source).shown()), prediction.labels)
             elif kind == "uncertainty":
                 pixels = to_bytes(prediction.uncertainty)
             else:

@@ -7,13 +7,13 @@ from typing import Any
 
 import cv2
 import numpy as np
-from jaxtyping import Float32, Shaped, UInt
+from jaxtyping import Float32, Shaped
 from PIL import Image, ImageOps
 
 from hst_jax.errors import UserError
 from hst_jax.io import dicom
 from hst_jax.io.decoding import decode, is_dicom
-from hst_jax.io.raster import OPAQUE, Raster, check_extent, split_channels, upright
+from hst_jax.io.raster import OPAQUE, Raster, check_extent, check_finite, split_channels, upright
 
 Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
@@ -31,13 +31,8 @@ def read_image(path: str | os.PathLike[str], window: Sequence[float] = ()) -> Pi
     return as_picture(intensities(decode(path), window, path))
 
 
-def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
-    """Take an array of 1 to 4 channels, channels last, as a file of the same values would be read.
-
-    uint8 is divided by 255. Other numbers go through `window`. Without one, floats within 0.25 of
-    [0, 1] are clipped to that range, 0-255 values that were only cast to a wider type are divided
-    by 255, and all others are stretched from their lowest to their highest.
-    """
+def raster_of(array: Any) -> Raster:
+    """An array or a PIL image of 1 to 4 channels, channels last, as a file of the same values."""
     if isinstance(array, Image.Image):
         array = ImageOps.exif_transpose(array)
         array = array.convert("RGB") if array.mode in ("P", "PA", "CMYK", "YCbCr", "HSV") else array
@@ -51,7 +46,7 @@ def image_from_array(array: Any, window: Sequence[float] = ()) -> Picture:
         )
     check_extent("The array", *pixels.shape[:2])
     has_alpha = isinstance(array, Image.Image) or _is_rgba(pixels)
-    return as_picture(intensities(Raster(**split_channels(pixels, has_alpha)), window, "The array"))
+    return Raster(**split_channels(pixels, has_alpha))
 
 
 def _is_rgba(pixels: Shaped[np.ndarray, "height width *channels"]) -> bool:
@@ -73,26 +68,14 @@ def read_patient(path: Path) -> str | None:
     return dicom.hashed_patient(dicom.open_dicom(path)) if is_dicom(path) else None
 
 
-def to_working_size(image: Picture, size: int) -> Float32[np.ndarray, "size size 3"]:
-    """The one resize. Its result is rounded as prepared records store it, so both are equal."""
-    return as_picture(working_levels(image, size))
-
-
-def working_levels(image: Picture, size: int) -> UInt[np.ndarray, "size size channels"]:
-    """The resized image as integers: 8-bit RGB, or one 16-bit channel if it is grey."""
-    height, width = image.shape[:2]
-    # Averaging along an axis that shrinks avoids aliasing; one that grows is interpolated.
-    small = cv2.resize(image, (min(width, size), min(height, size)), interpolation=cv2.INTER_AREA)
-    square = cv2.resize(small, (size, size), interpolation=cv2.INTER_LINEAR).clip(0, 1)
-    if np.abs(square - square[..., :1]).max() < 1e-6:
-        return np.rint(square[..., :1] * 65535).astype(np.uint16)
-    return np.rint(square * 255).astype(np.uint8)
+def as_fractions(levels: Shaped[np.ndarray, "*shape"]) -> Float32[np.ndarray, "*shape"]:
+    """Unsigned integers over their type's range, or floats in [0, 1]."""
+    white = np.float32(np.iinfo(levels.dtype).max if levels.dtype.kind == "u" else 1)
+    return np.divide(levels, white, dtype=np.float32, order="C")
 
 
 def as_picture(levels: Shaped[np.ndarray, "height width *rgb"]) -> Picture:
-    """Unsigned integers over their type's range, or floats in [0, 1], as float32 RGB."""
-    white = np.float32(np.iinfo(levels.dtype).max if levels.dtype.kind == "u" else 1)
-    picture = np.divide(levels, white, dtype=np.float32, order="C")
+    picture = as_fractions(levels)
     return picture if picture.shape[2:] == (3,) else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
 
 
@@ -100,8 +83,8 @@ def intensities(raster: Raster, window: Sequence[float], name: object) -> Intens
     """What a viewer would show of a raster."""
     pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
     for part in (pixels, raster.extra):
-        if part is not None and part.dtype.kind == "f" and not np.isfinite(part).all():
-            raise UserError(f"{name} holds NaN or infinite values. Replace them with numbers.")
+        if part is not None:
+            check_finite(part, name)
     shown = _shown(pixels, raster, window)
     if raster.extra is not None:  # It measures something else, so it has a scale of its own.
         shown = _composite(shown, _shown(raster.extra, raster, window))
@@ -115,13 +98,13 @@ def _shown(
     is_rescaled = raster.rescale != (1, 0)
     values = pixels.astype(np.float32) * slope + intercept if is_rescaled else pixels
     if window and (values.itemsize > 1 or values.dtype == np.int8):
-        shown = _windowed(values, window)
+        shown = windowed(values, window)
     elif raster.voi_window:
         shown = raster.voi_window(values)
     elif raster.voi_lut:
         shown = _scaled(raster.voi_lut(values))
     else:
-        shown = _windowed(values, _own_range(values)) if is_rescaled else _scaled(values)
+        shown = windowed(values, own_range(values)) if is_rescaled else _scaled(values)
     return (255 if shown.dtype == np.uint8 else 1) - shown if raster.inverted else shown
 
 
@@ -145,10 +128,10 @@ def _scaled(pixels: Shaped[np.ndarray, "height width *rgb"]) -> Intensities:
         return pixels.astype(np.float32) / 255
     if pixels.dtype == np.uint16 and not (pixels % 257).any():  # 8 bits, widened by an editor
         return (pixels // 257).astype(np.uint8)
-    return _windowed(pixels, _own_range(pixels))
+    return windowed(pixels, own_range(pixels))
 
 
-def _own_range(pixels: Shaped[np.ndarray, "height width *rgb"]) -> tuple[float, float]:
+def own_range(pixels: Shaped[np.ndarray, "..."]) -> tuple[float, float]:
     """Lowest to highest, unless a few hot pixels or a burnt-in mark would flatten the rest."""
     low, high = float(pixels.min()), float(pixels.max())
     step = max(1, round(pixels.size**0.5 / 1000))
@@ -158,7 +141,7 @@ def _own_range(pixels: Shaped[np.ndarray, "height width *rgb"]) -> tuple[float, 
     return low, high if high > low else low + 1
 
 
-def _windowed(
+def windowed(
     pixels: Shaped[np.ndarray, "height width *rgb"], window: Sequence[float]
 ) -> Intensities:
     low, high = window

@@ -65,6 +65,11 @@ def check_extent(path: Path | str, height: int, width: int, frames: int = 1) -> 
         raise too_large(path)
 
 
+def check_finite(values: Shaped[np.ndarray, "..."], name: object) -> None:
+    if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
+        raise UserError(f"{name} holds NaN or infinite values. Replace them with numbers.")
+
+
 def not_flat(path: Path | str, what: str) -> UserError:
     return UserError(f"{path} {what}, and only 2D images are read. Save each as a file of its own.")
 

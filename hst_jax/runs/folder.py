@@ -12,7 +12,7 @@ from hst_jax.config.settings import Settings
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote, replace_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 

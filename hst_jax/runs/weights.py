@@ -1,5 +1,6 @@
 """weights.safetensors: a model's arrays, and all else that prediction needs as metadata."""
 
+import contextlib
 import dataclasses
 import json
 from typing import Any
@@ -11,11 +12,15 @@ from etils import epath
 from flax import traverse_util
 from jaxtyping import PyTree
 
+from hst_jax.config.augmentation import Augmentation
+from hst_jax.config.plan import Plan
+from hst_jax.config.settings import with_tuples
 from hst_jax.errors import UserError
 from hst_jax.io.writing import replace_file
+from hst_jax.runs.folder import Run
 
 FILE_NAME = "weights.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +28,13 @@ class StoredWeights:
     variables: PyTree
     model: dict[str, Any]  # the config's `model` section
     classes: dict[str, Any]  # a ClassMap as JSON
-    size: int
+    plan: Plan
     window: tuple[float, ...] = ()
     step: int = 0
     validation_dice: float | None = None
     precision: str = "float32"  # of the activations in training
+    flips: tuple[tuple[int, ...], ...] = ()  # each set of axes that training mirrored at once
+    reasons: tuple[str, ...] = ()  # for the plan
 
 
 def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
@@ -36,6 +43,7 @@ def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
         for names, array in traverse_util.flatten_dict(stored.variables).items()
     }
     description = {key: value for key, value in vars(stored).items() if key != "variables"}
+    description["plan"] = dataclasses.asdict(stored.plan)
     content = safetensors.numpy.save(
         arrays,
         {"hst_jax": json.dumps({"format_version": FORMAT_VERSION, **description}, sort_keys=True)},
@@ -70,8 +78,21 @@ def load_weights(run_or_file: epath.PathLike) -> StoredWeights:
     if "hst_jax" not in metadata:
         raise UserError(f"{path} was not written by hst-jax. Name a run's {FILE_NAME}.")
     description = json.loads(metadata["hst_jax"])
-    if description.pop("format_version") > FORMAT_VERSION:
+    version = description.pop("format_version")
+    if version > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer hst-jax. Upgrade to open it.")
-    description["window"] = tuple(description["window"])
+    if version == 1:
+        description["plan"] = {"shape": [description.pop("size")] * 2}
+        description["flips"] = _flips_of_format_1(Run(path.parent), description)
+    description = with_tuples(description) | {"classes": description["classes"]}
+    description["plan"] = Plan(**description["plan"])
     by_path = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
     return StoredWeights(traverse_util.unflatten_dict(by_path), **description)
+
+
+def _flips_of_format_1(run: Run, description: dict[str, Any]) -> tuple[tuple[int, ...], ...]:
+    """Only their run knows. Without it, mirroring is safe if there are no classes to mix up."""
+    with contextlib.suppress(UserError):
+        if run.settings().model["name"] == description["model"]["name"]:
+            return run.settings().augment.flips
+    return Augmentation().flips if len(description["classes"]["names"]) == 2 else ()

@@ -39,7 +39,7 @@ def make_trainer(
     return Trainer(
         built,
         make_optimizer(settings.train, share),
-        (settings.data.size, settings.data.size, 3),
+        settings.full_plan.input_shape,
         functools.partial(loss, ignore=IGNORE) if can_ignore(loss) else loss,  # type: ignore[call-arg]
         sharding=compute.sharding,
         micro_batches=max(compute.micro_batches, 1),

@@ -7,6 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -20,6 +21,7 @@ from hst_jax.console import say
 from hst_jax.data.dataset import Dataset, load_dataset
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
+from hst_jax.data.sampling import Sampler
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote
 from hst_jax.losses import Loss
@@ -136,7 +138,7 @@ def _train(
             say(f"{run.path} has finished already.")
             return
         with hosts.leader_first():
-            sources = prepare(dataset, settings.data)
+            sources = prepare(dataset, settings.data, settings.full_plan)
         classes = dataset.classes.count
         trainer = recipe.make_trainer(settings, classes, sharding.global_mesh(), model, loss)
         try:
@@ -174,17 +176,17 @@ def _fit(
     validator = Validator(trainer, settings, sources["validation"], dataset.classes, run.path)
     checkpoints = Checkpoints(run.path, settings.checkpoint.keep, trainer.mesh)
     state = open_state(trainer, settings, chosen, run, dataset, checkpoints)
+    sampler = Sampler(sources["train"], settings.full_plan, settings.augment)
     start, step = int(state.step), trainer.step
     if start < steps:
-        shapes = trainer.abstract_batch(batch_size, like=sources["train"][0]["image"])
+        like, _ = sampler.example(0, np.random.default_rng(0))
+        shapes = trainer.abstract_batch(batch_size, like)
         divisible = not settings.train.loss.startswith(OWN_LOSS) or trainer.loss_is_per_image()
         trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute, divisible)
         say(_describe_plan(trainer))
-    validator.batch_size = batch_size // trainer.micro_batches
 
     batches = training_batches(
-        sources["train"],
-        settings.augment,
+        sampler,
         settings.seed,
         batch_size,
         range(start, steps),

@@ -1,5 +1,9 @@
 """Scoring the validation images as `eval.py` would, and keeping the best weights."""
 
+import functools
+import itertools
+import time
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -12,17 +16,24 @@ from hst_jax import hosts, metrics, sharding
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.data.class_map import ClassMap
+from hst_jax.data.prepare import PreparedSplit
+from hst_jax.data.working import as_slices, in_plane
 from hst_jax.errors import UserError
-from hst_jax.inference.masks import labels_from_logits
+from hst_jax.inference.network import CompiledNetwork
+from hst_jax.inference.views import Case, Member, predict_cases
+from hst_jax.inference.windows import Slices, window_count
 from hst_jax.labels import IGNORE
 from hst_jax.models import hub
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.calling import class_logits
-from hst_jax.ops.levels import with_channels
-from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
+
+Scored = tuple[int, range]  # a case, and which of its slices
+
+_TIMED_CASES = 4
+_TIMED_SLICES = 16
 
 
 class Validator:
@@ -30,83 +41,101 @@ class Validator:
         self,
         trainer: Trainer,
         settings: Settings,
-        source: Any,
+        source: PreparedSplit,
         classes: ClassMap,
         folder: epath.Path,
     ) -> None:
-        self.batch_size = settings.train.batch_size
         self._trainer = trainer
         self._settings = settings
+        self._plan = settings.full_plan
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
-        self._forward = jax.jit(
-            self._logits,
-            out_shardings=sharding.batch_sharding(trainer.mesh),
-            compiler_options=compiler_options(trainer.mesh),
-        )
-        if not isinstance(trainer.model, SegmentationModel):  # so that wrong outputs show at once
-            images = trainer.abstract_batch(trainer.mesh.size)["image"]
-            self._forward.eval_shape(trainer.abstract_state.variables, images)
-        # The file is the record of the best score: it may be newer than the last checkpoint.
-        self.best = hosts.gather(self._stored_score() if hosts.is_leader() else None)[0]
-        # Version 0.1.0 stored a score to which a rightly absent class had added 1.
-        self._rescore = self.best is not None and not all(
-            np.isin(range(1, classes.count), source[i]["mask"]).all() for i in range(len(source))
-        )
+        self._slices = self._scored_slices(settings.train.validation_stride)
 
-    def validate(self, step: int, state: TrainState) -> float:
-        if self._rescore:
-            self._rescore, stored = False, load_weights(self._path).variables
-            shardings = jax.tree.map(lambda leaf: leaf.sharding, state.variables)
-            self.best = self._mean_dice(jax.device_put(stored, shardings))
-        dice = self._mean_dice(state.variables)
-        if self.best is None or dice >= self.best:
-            self.best = dice
-            self._save(step, state, dice)
-        return dice
-
-    def _logits(self, variables: Any, images: jax.Array) -> jax.Array:
-        variables = jax.lax.with_sharding_constraint(
-            variables, sharding.replicated(self._trainer.mesh)
-        )
-        model = self._trainer.model
+        model = trainer.model
         dtype = sharding.inference_dtype(sharding.dtype_of(model))
         if isinstance(model, SegmentationModel):
             model = model.clone(dtype=dtype, remat=False)
-        with sharding.products_in(dtype), tuned_for(self._trainer.mesh):
-            return class_logits(model, variables, with_channels(images, 3), self._classes.count)
+        forward = functools.partial(class_logits, model, classes=classes.count)
+        self._network = CompiledNetwork(forward, self._plan, dtype)
+        if not isinstance(model, SegmentationModel):  # so that wrong outputs show at once
+            images = jax.ShapeDtypeStruct((1, *self._plan.input_shape), np.float32)
+            jax.eval_shape(forward, trainer.abstract_state.variables, images)
+        # The file is the record of the best score: it may be newer than the last checkpoint.
+        self.best = hosts.gather(self._stored_score() if hosts.is_leader() else None)[0]
+        # Version 0.1.0 stored a score to which a rightly absent class had added 1.
+        lacks_a_class = not all(all(sample.class_pixels[1:]) for sample in source.samples)
+        self._rescore = self.best is not None and lacks_a_class
+
+    def validate(self, step: int, state: TrainState) -> float:
+        if self._rescore:
+            self._rescore, self.best = False, self._mean_dice(load_weights(self._path).variables)
+        variables = _whole(state)
+        dice = self._mean_dice(variables)
+        if self.best is None or dice >= self.best:
+            self.best = dice
+            self._save(step, variables, dice)
+        return dice
+
+    def seconds(self, state: TrainState) -> float:
+        """What a validation takes, judged by a few slices."""
+        variables, share = _whole(state), self._slices[:: jax.process_count()]
+        few = [(case, indices[:_TIMED_SLICES]) for case, indices in share[:_TIMED_CASES]]
+        list(self._scores(variables, [(few[0][0], few[0][1][:1])]))  # compiles
+        started = time.monotonic()
+        list(self._scores(variables, few))
+        return (time.monotonic() - started) * self._windows(share) / self._windows(few)
+
+    def _scored_slices(self, stride: int) -> list[Scored]:
+        """Every so many slices, counting on through the cases."""
+        counts = [len(self._source.levels(case)) for case in range(len(self._source))]
+        starts = itertools.accumulate(counts, initial=0)
+        ranges = (
+            range(-start % stride, n, stride) for start, n in zip(starts, counts, strict=False)
+        )
+        return [(case, indices) for case, indices in enumerate(ranges) if indices]
+
+    def _windows(self, scored: list[Scored]) -> int:
+        levels = self._source.levels
+        return sum(len(indices) * window_count(levels(n), self._plan) for n, indices in scored)
 
     def _mean_dice(self, variables: Any) -> float:
-        count, batch_size = len(self._source), self.batch_size
-        classes, scores = range(1, self._classes.count), []
-        for start in range(0, count, batch_size):
-            # The last batch is filled with repeats, which are not scored.
-            indices = [start + slot for slot in sharding.host_slots(batch_size)]
-            records = [self._source[min(index, count - 1)] for index in indices]
-            images = np.stack([record["image"] for record in records])
-            images = sharding.place_batch(self._trainer.mesh, images)
-            logits = sharding.host_rows(self._forward(variables, images))
-            for index, record, image_logits in zip(indices, records, logits, strict=True):
-                if index < count:
-                    labels = labels_from_logits(image_logits, record["mask"].shape)
-                    scores.append(
-                        metrics.dice(labels, record["mask"], classes=classes, ignore=IGNORE)
-                    )
-        return metrics.mean_over_cases(np.concatenate(hosts.gather(scores)), default=0.0)
+        share = self._slices[jax.process_index() :: jax.process_count()]
+        scores = hosts.gather(list(self._scores(variables, share)))
+        return metrics.mean_over_cases(np.sort(np.concatenate(scores)), default=0.0)
 
-    def _save(self, step: int, state: TrainState, dice: float) -> None:
+    def _scores(self, variables: Any, scored: list[Scored]) -> Iterator[float]:
+        source, plan = self._source, self._plan
+        network = functools.partial(self._network.logits, self._network.place(variables))
+        cases = (
+            Case(
+                {plan: Slices(source.levels(case), indices)},
+                (len(indices), *in_plane(source.samples[case].shape, plan.axis).tolist()),
+            )
+            for case, indices in scored
+        )
+        members = [Member(network, plan, self._network.batch_size)]
+        predictions = predict_cases(members, self._classes.count, cases)
+        for (case, indices), prediction in zip(scored, predictions, strict=True):
+            truth = as_slices(source.truth(case), plan)[indices]
+            classes = range(1, self._classes.count)
+            yield metrics.dice(prediction.labels, truth, classes=classes, ignore=IGNORE)
+
+    def _save(self, step: int, variables: Any, dice: float) -> None:
         source = self._settings.model["pretrained"]  # weights are shared, so they hold no path
         source = source if hub.is_name(source) else PurePath(source).name
         stored = StoredWeights(
-            variables=multihost_utils.process_allgather(state.variables, tiled=True),
+            variables=jax.device_get(variables),
             model=self._settings.model | {"pretrained": source},
             classes=self._classes.to_json(),
-            size=self._settings.data.size,
+            plan=self._plan,
             window=self._settings.data.window,
             step=step,
             validation_dice=dice,
             precision=sharding.dtype_of(self._trainer.model).name,
+            flips=self._settings.augment.flips,
+            reasons=self._settings.reasons,
         )
         with hosts.together():
             if hosts.is_leader():
@@ -120,3 +149,10 @@ class Validator:
         except UserError as error:
             say(f"{error} The next validation replaces it.")
             return None
+
+
+def _whole(state: TrainState) -> Any:
+    """The variables, where this host can reach all of them."""
+    if jax.process_count() == 1:
+        return state.variables
+    return multihost_utils.process_allgather(state.variables, tiled=True)

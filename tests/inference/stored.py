@@ -7,6 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 import hst_jax
+from hst_jax.config.augmentation import Augmentation
+from hst_jax.config.plan import Plan
 from hst_jax.data.class_map import ClassMap
 from hst_jax.models.calling import initial_variables
 from hst_jax.models.registry import build_model
@@ -23,11 +25,12 @@ def photograph(seed, shape=(37, 53)):
 
 
 @functools.cache
-def random_weights(presets="unet", classes=BINARY, seed=0, size=32):
+def random_weights(presets="unet", classes=BINARY, seed=0, size=32, **plan):
     """No array is zero, so that every part of the model shows in its output."""
     spec = hst_jax.get_config(f"demo:{presets},tiny").model.to_dict()
     model = build_model(spec, classes.count)
-    shapes = jax.eval_shape(functools.partial(initial_variables, model), jax.random.key(0))
+    plan = Plan(**{"shape": (size, size), **plan})
+    shapes = jax.eval_shape(lambda: initial_variables(model, jax.random.key(0), plan.input_shape))
     random = np.random.default_rng(seed)
 
     def draw(path, shape):
@@ -37,7 +40,8 @@ def random_weights(presets="unet", classes=BINARY, seed=0, size=32):
             values -= values.mean(axis=tuple(range(shape.ndim - 1)))
         return values.astype(np.float32)
 
-    return StoredWeights(jax.tree.map_with_path(draw, shapes), spec, classes.to_json(), size)
+    variables = jax.tree.map_with_path(draw, shapes)
+    return StoredWeights(variables, spec, classes.to_json(), plan, flips=Augmentation().flips)
 
 
 def weights_file(folder, *arguments, **options):

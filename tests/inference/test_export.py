@@ -27,7 +27,7 @@ np.savez("outputs.npz", logits=logits, labels=segment("model.onnx", inputs["phot
 def batch_and_logits(weights):
     """Five images at the working size, a batch that the export's own check does not use."""
     images = np.stack([photograph(seed, (32, 32)) for seed in range(5)])
-    logits = [prediction.views[0] for prediction in hst_jax.load(weights).stream(images)]
+    logits = [np.vstack(each.views[0].bands()) for each in hst_jax.load(weights).stream(images)]
     return images.astype(np.float32) / 255, np.stack(logits)
 
 

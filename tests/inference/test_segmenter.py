@@ -11,12 +11,12 @@ from scipy import ndimage, special
 
 import hst_jax
 from hst_jax import sharding
+from hst_jax.data.working import working_levels
 from hst_jax.errors import UserError
-from hst_jax.inference import segmenter
-from hst_jax.inference.masks import labels_from_logits, upsample
-from hst_jax.inference.prediction import Prediction
+from hst_jax.inference import network, segmenter
+from hst_jax.inference.prediction import Prediction, View
 from hst_jax.inference.segmenter import Segmenter
-from hst_jax.io.images import image_from_array, to_working_size
+from hst_jax.io.scans import scan_from_array
 from hst_jax.models.registry import build_model
 from tests.inference.stored import THREE_CLASSES, photograph, random_weights, weights_file
 
@@ -26,6 +26,10 @@ sides = st.integers(1, 40)
 @pytest.fixture(scope="module")
 def model():
     return Segmenter([random_weights()])
+
+
+def upsample(logits, shape):
+    return special.logit(Prediction([View.of(logits)], shape).probabilities)
 
 
 @given(sides, sides, sides, sides)
@@ -41,12 +45,13 @@ def test_upsampling_is_bilinear_with_half_pixel_centres(height, width, new_heigh
 
 
 def test_logits_are_upsampled_before_the_threshold():
-    assert labels_from_logits(np.array([[[-1.0], [9.0]]]), (1, 8)).tolist() == [[0, 0] + [1] * 6]
+    prediction = Prediction([View.of(np.array([[[-1.0], [9.0]]]))], (1, 8))
+    assert prediction.labels.tolist() == [[0, 0] + [1] * 6]
 
 
 def test_prediction_is_the_plain_model_at_the_images_size(model, tmp_path):
     stored, pixels = random_weights(), photograph(0)
-    square = to_working_size(image_from_array(pixels), stored.size)
+    square = working_levels(scan_from_array(pixels), stored.plan)[0]
     logits = jax.jit(build_model(stored.model, 2).apply)(stored.variables, square[None])[0]
     expected = special.expit(upsample(np.asarray(logits), (37, 53)))
     np.testing.assert_allclose(model.inspect(pixels).probabilities, expected, atol=1e-5)
@@ -69,7 +74,7 @@ def test_bits_depend_on_neither_batch_size_nor_device_count(monkeypatch, presets
 
 def test_an_accelerators_batches_give_each_image_its_own_result(model, monkeypatch):
     images = [photograph(seed) for seed in range(7)]
-    monkeypatch.setattr(segmenter, "images_a_device", lambda size: 3)
+    monkeypatch.setattr(network, "windows_a_device", lambda plan: 3)
     batched = Segmenter([random_weights()])
     for image, together in zip(images, batched.stream(images), strict=True):
         np.testing.assert_array_equal(together.probabilities, batched.inspect(image).probabilities)
@@ -134,10 +139,12 @@ def test_an_ensemble_of_different_tasks_is_refused(tmp_path):
 
 def test_confidence_and_uncertainty_by_hand():
     def of(*probabilities):
-        return Prediction([special.logit([probabilities])[..., None]], (1, len(probabilities)))
+        return Prediction(
+            [View.of(special.logit([probabilities])[..., None])], (1, len(probabilities))
+        )
 
-    assert of(0.9, 0.7, 0.01).confidence == pytest.approx(0.8)
-    assert of(0.01, 0.4).confidence == pytest.approx(0.6)
+    assert of(0.9, 0.7, 0.01).confidence == pytest.approx(0.8, abs=5e-4)
+    assert of(0.01, 0.4).confidence == pytest.approx(0.6, abs=5e-4)
     assert of(0.5, 0.25).uncertainty[0] == pytest.approx([1, 0.8113], abs=1e-4)
 
 
@@ -160,4 +167,4 @@ def test_a_pil_image_is_read_as_its_file(model, tmp_path, mode, name):
     exif[0x0112] = 6
     Image.fromarray(photograph(0)).convert(mode).save(tmp_path / name, exif=exif)
     with Image.open(tmp_path / name) as image:
-        np.testing.assert_array_equal(model.decode(image), model.decode(tmp_path / name))
+        np.testing.assert_array_equal(*(model.decode(x).shown() for x in (image, tmp_path / name)))

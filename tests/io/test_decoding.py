@@ -7,7 +7,8 @@ import tifffile
 
 from hst_jax.data.masks import read_mask
 from hst_jax.errors import UserError
-from hst_jax.io.images import image_from_array, read_image
+from hst_jax.io.images import read_image
+from tests.io.arrays import image_from_array
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (20, 30, 4), np.uint8)
 LEVELS[0, 0], LEVELS[0, 1] = 0, 255

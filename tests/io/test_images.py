@@ -8,15 +8,14 @@ import pydicom
 import pydicom.encaps
 import pytest
 import tifffile
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from hst_jax.data.sources.synthetic import lesion
 from hst_jax.errors import UserError
-from hst_jax.io.images import image_from_array, read_image, read_spacing, to_working_size
+from hst_jax.io.images import read_image, read_spacing
 from hst_jax.io.names import find_images, image_ids
 from tests.data.builders import paletted, save, write_dicom
+from tests.io.arrays import image_from_array
 
 RGB = lesion(0)[0][:60, :80]
 RAMP = np.linspace(0, 1, 60 * 80).reshape(60, 80)
@@ -207,21 +206,6 @@ def test_huge_files_are_refused_from_their_header(tmp_path, side):
     )
     with pytest.raises(UserError, match="150 megapixels"):
         read_image(tmp_path / "a.png")
-
-
-@given(st.integers(1, 90), st.integers(1, 90), st.integers(8, 64), st.booleans())
-def test_resizing_keeps_range_and_mean(height, width, size, is_grey):
-    noise = np.random.default_rng(0).random((height, width, 1 if is_grey else 3))
-    image = image_from_array(0.4 + 0.2 * noise)
-    resized = to_working_size(image, size)
-    assert (resized.shape, resized.dtype) == ((size, size, 3), np.float32)
-    assert abs(resized.mean() - image.mean()) < 0.01
-    assert image.min() - 0.002 <= resized.min() <= resized.max() <= image.max() + 0.002
-
-
-def test_shrinking_averages_and_does_not_alias():
-    image = image_from_array(RGB[:60, :60])
-    assert_shows(to_working_size(image, 20), image.reshape(20, 3, 20, 3, 3).mean((1, 3)), 0.002)
 
 
 def test_strays_are_ignored_and_ids_are_unique(tmp_path):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import hst_jax
+from hst_jax.config.plan import Plan
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
 from hst_jax.models.registry import build_model
@@ -14,7 +15,10 @@ def test_windows_and_sampling_points_lie_where_the_geometry_says(tmp_path):
     params = random_params(build_model(spec, 2), np.zeros((1, 32, 32, 3), np.float32))
     params["encoder0_deformable"]["attention"]["offset_net"]["offsets"]["kernel"] *= 0
     path = tmp_path / "weights.safetensors"
-    save_weights(path, StoredWeights({"params": params}, spec, ClassMap.binary().to_json(), 32))
+    save_weights(
+        path,
+        StoredWeights({"params": params}, spec, ClassMap.binary().to_json(), Plan(shape=(32, 32))),
+    )
 
     # The first level has 8 x 8 tokens, each of 10 x 20 of this image's pixels.
     image = np.random.default_rng(0).integers(256, size=(80, 160, 3), dtype=np.uint8)

@@ -10,6 +10,7 @@ from flax import traverse_util
 
 import hst_jax
 from hst_jax import losses, models
+from hst_jax.config.plan import Plan
 from hst_jax.config.presets import ABLATIONS_OF, MODELS
 from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError
@@ -183,7 +184,10 @@ def test_learns_a_batch_with_every_parameter_and_survives_storage(config, tmp_pa
 
     variables = {"params": fit(differentiate, params)}
     classes = ClassMap(("background", "red", "green"), values=(0, 1, 2))
-    save_weights(tmp_path / "w.safetensors", StoredWeights(variables, spec, classes.to_json(), 64))
+    save_weights(
+        tmp_path / "w.safetensors",
+        StoredWeights(variables, spec, classes.to_json(), Plan(shape=(64, 64))),
+    )
     stored = hst_jax.load(tmp_path / "w.safetensors")
     predicted = stored.predict(images[0])
     assert dice(predicted, labels[0]) > 0.9

@@ -49,7 +49,8 @@ def trained(tmp_path_factory):
 def test_it_learns_predicts_and_exports(trained, tmp_path):
     assert hst_jax.evaluate(trained, model=Net(), out=tmp_path / "eval")["dice"]["mean"] > 0.7
     assert hst_jax.load(trained, model=Net()).inspect(photograph(0)).probabilities.shape[0] == 1
-    assert hst_jax.export(trained, tmp_path / "m", "stablehlo", model=Net()).size == 32
+    exported = hst_jax.export(trained, tmp_path / "m", "stablehlo", model=Net())
+    assert exported.input_shape == (32, 32, 3)
 
 
 def test_it_resumes_to_the_same_bits_but_only_with_the_same_parts(trained, tmp_path):

@@ -1,0 +1,127 @@
+"""A case at the plan's resolution and intensity: what training stores and prediction reads."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import Float32, Shaped, UInt, UInt8
+
+from hst_jax.config.plan import STANDARD, Plan
+from hst_jax.errors import UserError
+from hst_jax.io.images import as_fractions, windowed
+from hst_jax.io.raster import MAX_PIXELS
+from hst_jax.io.scans import Scan
+
+# 16 bits a channel; or, as shown, 8-bit RGB or one 16-bit channel of grey.
+Levels = UInt[np.ndarray, "slices rows columns channels"]
+Shape = tuple[int, ...]
+
+_DEVIATIONS = 4  # on each side of a standardised channel's mean, before it is clipped
+_BAND_PIXELS = 2**24  # a larger slice becomes floats piece by piece
+_MEASURED_VALUES = 2**21
+
+
+def working_levels(scan: Scan, plan: Plan) -> Levels:
+    """The one resampling, slice by slice, so that only the result is ever whole."""
+    axis, shape = slicing_axis(scan.shape, plan), working_shape(scan, plan)
+    if not plan.intensity:
+        count = scan.values.shape[axis]
+        return np.stack([_shown_levels(scan.shown(i, axis), shape) for i in range(count)])
+    channels = _channels(scan, len(plan.intensity))
+    levels = np.empty((scan.values.shape[axis], *shape, len(channels)), np.uint16)
+    for channel, (values, rule) in enumerate(zip(channels, plan.intensity, strict=True)):
+        window = standard_window(values) if rule == STANDARD else rule
+        for index, plane in enumerate(np.moveaxis(values, axis, 0)):
+            levels[index, ..., channel] = np.rint(65535 * _resized(plane, shape, window))
+    return levels
+
+
+def working_labels(
+    labels: UInt8[np.ndarray, "*slices height width"], shape: Shape, plan: Plan
+) -> UInt8[np.ndarray, "count rows columns"]:
+    size, nearest = shape[::-1], cv2.INTER_NEAREST_EXACT
+    planes = as_slices(labels, plan)
+    return np.stack([cv2.resize(plane, size, interpolation=nearest) for plane in planes])
+
+
+def slicing_axis(shape: Shape, plan: Plan) -> int:
+    return plan.axis if len(shape) == 3 else 0
+
+
+def as_slices(
+    mask: Shaped[np.ndarray, "*slices height width"], plan: Plan
+) -> Shaped[np.ndarray, "count rows columns"]:
+    """A view of a picture's or a volume's mask as the plan's stack of slices."""
+    return mask[None] if mask.ndim == 2 else np.moveaxis(mask, plan.axis, 0)
+
+
+def in_plane(values: Sequence[float], axis: int) -> np.ndarray:
+    """The two of a case's lengths or spacings that lie in its slices."""
+    return np.delete(values, axis) if len(values) == 3 else np.array(values)
+
+
+def working_shape(scan: Scan, plan: Plan) -> Shape:
+    if not plan.crops:
+        return plan.shape
+    zoom = np.array(plan.zoom)
+    if plan.spacing and scan.spacing:
+        zoom = in_plane(scan.spacing, plan.axis) / plan.spacing
+    shape = np.maximum(np.rint(in_plane(scan.shape, plan.axis) * zoom), 1)
+    pixels = shape.prod() * scan.values.shape[slicing_axis(scan.shape, plan)]
+    if pixels > max(MAX_PIXELS, 4 * np.prod(scan.shape)):
+        raise UserError(
+            f"{scan.name} would have {pixels / 1e6:.0f} million pixels at the working resolution. "
+            f"Check that its spacing, {scan.spacing}, is in mm."
+        )
+    return tuple(shape.astype(int).tolist())
+
+
+def standard_window(values: Shaped[np.ndarray, "slices height width"]) -> tuple[float, float]:
+    """About the mean. A blanked surround, as of a brain or a retina, is left out of it."""
+    step = int(np.ceil((values.size / _MEASURED_VALUES) ** 0.5))
+    measured = values[:, ::step, ::step].astype(np.float64)
+    inside = measured[measured != 0]
+    if inside.size and inside.std() > 0 and inside.size < 0.75 * measured.size:
+        measured = inside
+    mean, reach = measured.mean(), _DEVIATIONS * (measured.std() or 1)
+    return float(mean - reach), float(mean + reach)
+
+
+def with_context(index: int, count: int, plan: Plan) -> list[int]:
+    """The slices that the model sees for this one. The outermost stands in for those beyond."""
+    return [min(max(index + i, 0), count - 1) for i in range(-plan.context, plan.context + 1)]
+
+
+def _channels(scan: Scan, count: int) -> list[Shaped[np.ndarray, "slices height width"]]:
+    """Pictures are saved as grey or as RGB without a thought, so either stands for the other."""
+    values, own = scan.values, scan.values.shape[-1]
+    if own != count and (scan.is_volume or {own, count} != {1, 3}):
+        raise UserError(f"{scan.name} has {own} channel(s), but the model takes {count}.")
+    if own > count:
+        return [values.mean(-1, np.float32)]
+    return [values[..., channel % own] for channel in range(count)]
+
+
+def _shown_levels(
+    shown: Shaped[np.ndarray, "height width *rgb"], shape: Shape
+) -> UInt[np.ndarray, "rows columns channels"]:
+    image = np.atleast_3d(_resized(shown, shape))
+    if np.abs(image - image[..., :1]).max() < 1e-6:
+        return np.rint(image[..., :1] * 65535).astype(np.uint16)
+    return np.rint(image * 255).astype(np.uint8)
+
+
+def _resized(
+    plane: Shaped[np.ndarray, "height width *rgb"], shape: Shape, window: Sequence[float] = ()
+) -> Float32[np.ndarray, "rows columns *rgb"]:
+    """In [0, 1]. Averaging along an axis that shrinks avoids aliasing; one that grows is linear."""
+
+    def shrunk(part: np.ndarray, rows: int) -> np.ndarray:
+        return cv2.resize(part, (min(width, shape[1]), rows), interpolation=cv2.INTER_AREA)
+
+    height, width = plane.shape[:2]
+    bands = np.array_split(plane, min(-(-height * width // _BAND_PIXELS), height))
+    floats = (windowed(band, window) if window else as_fractions(band) for band in bands)
+    image = next(floats) if len(bands) == 1 else np.vstack([shrunk(x, len(x)) for x in floats])
+    small = shrunk(image, min(height, shape[0]))
+    return cv2.resize(small, shape[::-1], interpolation=cv2.INTER_LINEAR).clip(0, 1)

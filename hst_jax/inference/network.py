@@ -1,0 +1,78 @@
+"""A model on each of this host's devices."""
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PyTree
+
+from hst_jax import sharding
+from hst_jax.config.plan import Plan
+from hst_jax.inference.windows import Window
+from hst_jax.ops.platforms import compiler_options, tuned_for
+
+Forward = Callable[[Any, Float[Array, "b h w c"]], Float[Array, "b h w k"]]
+
+# What an accelerator runs at once: enough to keep it busy, and small beside a 10 GB card.
+_PIXELS_AT_ONCE = 2**20
+_PIXELS_AT_ONCE_ON_CPU = 2**15  # more would leave the cache
+_MOST_AT_ONCE = 16
+
+
+def windows_a_device(plan: Plan) -> int:
+    """A CPU takes whole images one by one, as it would pay for a batch that is partly filled."""
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu and not plan.crops:
+        return 1
+    pixels = _PIXELS_AT_ONCE_ON_CPU if on_cpu else _PIXELS_AT_ONCE
+    return min(max(pixels // math.prod(plan.shape), 1), _MOST_AT_ONCE)
+
+
+class CompiledNetwork:
+    """A device always runs the same number of windows.
+
+    Kernels for other batch shapes round differently, which would let a mask depend on the batch
+    size or the device count.
+    """
+
+    def __init__(self, forward: Forward, plan: Plan, dtype: DTypeLike) -> None:
+        self._mesh = mesh = sharding.local_mesh()
+        self._whole, self._split = sharding.replicated(mesh), sharding.batch_sharding(mesh)
+        self.batch_size = mesh.size * windows_a_device(plan)
+        self._dtype = dtype
+        self._forward = jax.jit(
+            jax.shard_map(
+                forward,
+                mesh=mesh,
+                in_specs=(self._whole.spec, self._split.spec),
+                out_specs=self._split.spec,
+                check_vma=False,
+            ),
+            compiler_options=compiler_options(mesh),
+        )
+
+    def place(self, variables: PyTree) -> PyTree:
+        return jax.device_put(variables, self._whole)
+
+    def logits(
+        self, variables: PyTree, windows: Iterable[Window], flipped: tuple[int, ...] = ()
+    ) -> Iterator[Float[np.ndarray, "h w k"]]:
+        """Each window is mirrored along the `flipped` axes, and its logits back."""
+        windows = (np.flip(window, flipped) for window in windows)
+        running: collections.deque[tuple[jax.Array, int]] = collections.deque()
+        while (batch := list(itertools.islice(windows, self.batch_size))) or running:
+            if batch:
+                running.append((self._start(variables, batch), len(batch)))
+            if len(running) > 1 or not batch:  # the devices work while the host reads
+                logits, count = running.popleft()
+                yield from (np.flip(each, flipped) for each in np.asarray(logits)[:count])
+
+    def _start(self, variables: PyTree, batch: list[Window]) -> jax.Array:
+        filled = np.stack(batch + batch[:1] * (self.batch_size - len(batch)))
+        with sharding.products_in(self._dtype), tuned_for(self._mesh):
+            return self._forward(variables, jax.device_put(filled, self._split))
