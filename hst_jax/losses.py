@@ -8,8 +8,8 @@ All take the same arguments:
         numbers, and an image with any other number gets NaN.
     ignore: a label whose pixels count for nothing, if there is one.
 
-Overlap terms are averaged over the foreground classes. Since each image has its own loss, the mean
-over micro-batches is the batch's.
+Overlap terms are averaged over the foreground classes. Only `batch_dice_ce` gives one number for
+the batch.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,15 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Shaped
 
-__all__ = ["cross_entropy", "deeply_supervised", "dice", "dice_ce", "structure", "tversky"]
+__all__ = [
+    "batch_dice_ce",
+    "cross_entropy",
+    "deeply_supervised",
+    "dice",
+    "dice_ce",
+    "structure",
+    "tversky",
+]
 
 Logits = Float[ArrayLike, "..."]
 Labels = Shaped[ArrayLike, "..."]
@@ -47,6 +55,17 @@ def structure(logits: Logits, labels: Labels, ignore: int | None = None) -> PerI
 def dice_ce(logits: Logits, labels: Labels, ignore: int | None = None) -> PerImage:
     """Swin-Unet's loss: 0.4 times the cross-entropy plus 0.6 times the Dice loss."""
     return 0.4 * cross_entropy(logits, labels, ignore) + 0.6 * dice(logits, labels, ignore)
+
+
+def batch_dice_ce(logits: Logits, labels: Labels, ignore: int | None = None) -> Float[Array, ""]:
+    """nnU-Net's loss: cross-entropy plus a Dice loss that takes the batch as one image.
+
+    A crop that holds little or none of a class then counts for as little.
+    """
+    predicted, entropy, (truth, counted, _) = _read(logits, labels, ignore)
+    overlap, total = (predicted * truth).sum((0, 2)), (predicted + truth).sum((0, 2))
+    mean_entropy = (counted * entropy).sum() / jnp.maximum(counted.sum(), 1)
+    return mean_entropy + (1 - (2 * overlap + 1) / (total + 1)).mean()
 
 
 def cross_entropy(logits: Logits, labels: Labels, ignore: int | None = None) -> PerImage:

@@ -13,7 +13,7 @@ _CHOICES = {
     "compute.precision": ("auto", "float32", "bfloat16"),
     "compute.sharding": SHARDINGS,
     "compute.remat": ("auto", "on", "off"),
-    "train.loss": ("structure", "dice_ce"),
+    "train.loss": ("structure", "dice_ce", "batch_dice_ce"),
     "train.schedule": ("cosine", "linear"),
 }
 _POSITIVE = (

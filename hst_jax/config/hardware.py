@@ -1,4 +1,4 @@
-"""Keys that follow the hardware. It is asked when one is read, and not when a config is made.
+"""Keys that follow the hardware or the data. The hardware is asked only when one is read.
 
 So `get_config` does not start JAX, and a program can still join other hosts or choose its devices.
 """
@@ -12,7 +12,6 @@ from ml_collections import ConfigDict, FieldReference
 
 from hst_jax.config.presets import Changes
 from hst_jax.config.settings import Recipe
-from hst_jax.console import say
 
 
 class Deferred(FieldReference):
@@ -29,14 +28,27 @@ class Deferred(FieldReference):
         self.__dict__.update(state)  # the base class would copy only its own attributes
 
 
-def by_hardware(on_cpu: Changes, on_accelerator: Changes) -> Changes:
+class Open(Deferred):
+    """A key that the plan fills in from the data, unless it is set. Until then it has a preset's."""
+
+
+def open_keys(config: ConfigDict, prefix: str = "") -> set[str]:
+    keys = set()
+    for key, field in config.items(preserve_field_references=True):
+        if isinstance(field, ConfigDict):
+            keys |= open_keys(field, f"{prefix}{key}.")
+        elif isinstance(field, Open) and field.empty():
+            keys.add(prefix + key)
+    return keys
+
+
+def left_open(on_cpu: Changes, on_accelerator: Changes) -> Changes:
     """Both have the same keys."""
-    return {
-        key: value
-        if value == on_accelerator[key]
-        else Deferred(type(value), _choose, value, on_accelerator[key])
-        for key, value in on_cpu.items()
-    }
+    return {key: Open(type(x), _choose, x, on_accelerator[key]) for key, x in on_cpu.items()}
+
+
+def size_of_hardware() -> str:
+    return "cpu" if _devices()[0].platform == "cpu" else "gpu"
 
 
 def pod_changes(train: ConfigDict) -> Changes:
@@ -51,14 +63,7 @@ def pod_changes(train: ConfigDict) -> Changes:
 
 
 def _choose(on_cpu: Any, on_accelerator: Any) -> Any:
-    is_cpu = _devices()[0].platform == "cpu"
-    _announce_once("cpu" if is_cpu else "gpu")
-    return on_cpu if is_cpu else on_accelerator
-
-
-@functools.cache
-def _announce_once(size: str) -> None:
-    say(f"Using the '{size}' size, which suits this hardware. Name another as 'CONFIG:SIZE'.")
+    return on_cpu if on_cpu == on_accelerator or size_of_hardware() == "cpu" else on_accelerator
 
 
 def _device_count() -> int:

@@ -4,7 +4,8 @@ They stand apart from the modules so that reading a config needs no JAX.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -119,17 +120,32 @@ class UNetOptions:
         width: of the first level. Each further one has twice the width at half the resolution.
         levels: counting the bottleneck.
         norm: "group" or "batch", after each convolution.
+        patch: the side of the patches that the first level takes as one pixel, and gives logits for.
+        widest: a limit on the levels' widths; 0 is none.
+        skips: "concatenate", or "add", which halves a decoder level's first convolution.
     """
 
     width: int = 64
     levels: int = 5
     norm: str = "group"
+    patch: int = 1
+    widest: int = 0
+    skips: str = "concatenate"
 
     def problems(self) -> Iterator[str]:
         if self.norm not in ("group", "batch"):
             yield f"model.norm must be group or batch, not {self.norm!r}."
         if self.levels < 1:
             yield "model.levels must be at least 1."
+        if self.patch not in (1, 2, 4):
+            yield "model.patch must be 1, 2 or 4."
+        if self.skips not in ("concatenate", "add"):
+            yield "model.skips must be concatenate or add."
+
+
+def logit_stride(model: Mapping[str, Any]) -> int:
+    """How many pixels lie between the logits that this `model` section computes."""
+    return 4 if model.get("final_width") == 0 else 1
 
 
 OPTIONS = {"hst_mrf": HSTMRFOptions, "mt_unet": MultiTransformerUNetOptions, "unet": UNetOptions}

@@ -3,6 +3,7 @@
 A key that is added defaults to how runs behaved without it: stored runs are read that way.
 """
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
@@ -20,6 +21,8 @@ class Recipe:
 
     epochs: int = 200
     steps: int = 0  # overrides epochs
+    minutes: float = 0.0  # for the whole command; the steps are then set by timing a few
+    patience: float = 0.0  # the share of the run without a gain on validation that ends it
     batch_size: int = 16
     learning_rate: float = 1e-4
     pretrained_rate: float = 1.0  # share of the learning rate that pretrained layers get
@@ -104,7 +107,7 @@ class Settings:
         values = self.to_dict()
         for key, value in changes.items():
             section, _, name = key.rpartition(".")
-            (values[section] if section else values)[name] = value
+            (values[section] if section else values)[name] = copy.copy(value)
         return self.from_dict(values)
 
 

@@ -9,7 +9,7 @@ from hst_jax.layers.basic import CONV_INIT, linear, rematerialised
 from hst_jax.layers.convs import Convs, UpConv
 from hst_jax.models.base import Decoder, DropoutKeys, Head, SegmentationModel, options_of
 from hst_jax.models.encoders.base import Encoder, Maps
-from hst_jax.ops.grids import pad_to_multiple
+from hst_jax.ops.grids import fold_patches, pad_to_multiple, unfold_patches
 
 
 class UNetEncoder(Encoder, UNetOptions):
@@ -17,17 +17,18 @@ class UNetEncoder(Encoder, UNetOptions):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return tuple(2**level for level in range(self.levels))
+        return tuple(self.patch * 2**level for level in range(self.levels))
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return tuple(self.width * stride for stride in self.strides)
+        doubling = (self.width * 2**level for level in range(self.levels))
+        return tuple(min(width, self.widest or width) for width in doubling)
 
     @nn.compact
     def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Maps:
         convs = rematerialised(Convs, self.remat)
         x = pad_to_multiple(self.normalise(images), self.strides[-1], self.strides[-1])
-        maps = []
+        x, maps = fold_patches(x, self.patch), []
         for level, width in enumerate(self.widths):
             if level > 0:
                 x = nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))
@@ -37,9 +38,11 @@ class UNetEncoder(Encoder, UNetOptions):
 
 
 class UNetDecoder(Decoder):
-    """Upsampling, the skip and convolutions, at each level. `norm` is "group" or "batch"."""
+    """Upsampling, the skip and convolutions, at each level. Its fields are `UNetOptions`'."""
 
     norm: str = UNetOptions.norm
+    patch: int = UNetOptions.patch
+    skips: str = UNetOptions.skips
 
     @nn.compact
     def __call__(self, maps: Maps, train: bool = False, keys: DropoutKeys = None) -> list[Head]:
@@ -48,10 +51,10 @@ class UNetDecoder(Decoder):
         for level, skip in reversed(list(enumerate(skips))):
             _, rows, columns, width = skip.shape
             x = UpConv(width, self.dtype, name=f"up{level}")(x)[:, :rows, :columns]
-            x = jnp.concatenate([skip, x], -1)
+            x = skip + x if self.skips == "add" else jnp.concatenate([skip, x], -1)
             x = convs(width, 1, self.norm, train, self.dtype, name=f"decoder{level}")(x)
-        logits = linear(self.outputs, self.dtype, "head", kernel_init=CONV_INIT)(x)
-        return [Head(logits, self.stride)]
+        logits = linear(self.outputs * self.patch**2, self.dtype, "head", kernel_init=CONV_INIT)(x)
+        return [Head(unfold_patches(logits, self.patch), self.stride // self.patch)]
 
 
 class UNet(SegmentationModel, UNetOptions):
@@ -60,4 +63,4 @@ class UNet(SegmentationModel, UNetOptions):
     @nn.nowrap
     def parts(self) -> tuple[Encoder, Decoder]:
         encoder = UNetEncoder(**options_of(self, UNetOptions), parent=None)
-        return encoder, UNetDecoder(norm=self.norm, parent=None)
+        return encoder, UNetDecoder(norm=self.norm, patch=self.patch, skips=self.skips, parent=None)

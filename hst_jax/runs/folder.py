@@ -13,6 +13,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote, replace_file
 
 FORMAT_VERSION = 2
+SPARED = "steps_spared"  # in the history, at an early stop
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
@@ -106,9 +107,15 @@ class Run:
         lines = "".join(json.dumps(row) + "\n" for row in rows)
         replace_file(self.path / "history.jsonl", lines.encode())
 
+    def last_step(self) -> int:
+        """The run's length, or the step at which it stopped early, unless it has been extended."""
+        steps = self.config()["train"]["steps"]
+        ends = [row["step"] for row in self.history() if row["step"] + row.get(SPARED, 0) == steps]
+        return min(ends, default=steps)
+
     def finished(self) -> bool:
         history = self.history()
-        return bool(history) and history[-1]["step"] == self.config()["train"]["steps"]
+        return bool(history) and history[-1]["step"] == self.last_step()
 
     def _read(self, name: str) -> Any:
         path = self.path / name

@@ -153,7 +153,8 @@ class Checkpoints:
         stored = arrays.pop("checksum")
         if np.asarray(stored) != np.asarray(self._checksum(arrays)):
             raise _DamagedError("its checksum differs")
-        return jax.tree.unflatten(jax.tree.structure(abstract), [arrays[name] for name in target])
+        structure = jax.tree.structure(abstract._replace(length=None))
+        return jax.tree.unflatten(structure, [arrays[name] for name in target])
 
     def _remove_temporary(self) -> None:
         """On a disk, Orbax writes under another name until it has finished."""
@@ -194,7 +195,7 @@ def _remove(path: epath.Path) -> None:
 
 def _by_name(state: TrainState) -> dict[str, Any]:
     """Flat names, so that a checkpoint does not depend on the classes that hold the state."""
-    leaves = jax.tree.leaves_with_path(state)
+    leaves = jax.tree.leaves_with_path(state._replace(length=None))
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 

@@ -15,6 +15,8 @@ from hst_jax import hosts
 from hst_jax.runs.folder import Run
 
 _FLUSH_SECONDS = 30
+_LEAST_GAIN = 0.001
+_LEAST_DICE = 0.1
 
 
 class Journal:
@@ -50,6 +52,15 @@ class Journal:
         for key, value in values.items():
             if math.isfinite(value):
                 self._write(step=step, summary=scalar(key, value))
+
+    def steps_without_gain(self) -> int:
+        """Since validation last rose. A model that has yet to find anything is not flat."""
+        best, risen = 0.0, 0
+        for row in self._rows:
+            dice = row.get("validation_dice")
+            if dice is not None and (dice >= best + _LEAST_GAIN or best < _LEAST_DICE):
+                best, risen = max(best, dice), row["step"]
+        return hosts.gather(self._rows[-1]["step"] - risen if self._rows else 0)[0]
 
     def save(self) -> None:
         with hosts.together():

@@ -10,6 +10,7 @@ import jax
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.errors import UserError
+from hst_jax.runs.folder import SPARED
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.interrupts import Interrupts, stop_for
 from hst_jax.training.journal import Journal
@@ -51,10 +52,16 @@ class Loop:
             signal = self._read(*pending.pop())
             if step in validated:
                 self.validate(step, state)
+            is_flat = step in validated and step < last and self._is_flat()
+            if is_flat:
+                self.journal.add(step, **{SPARED: last - step})
             # The history goes first, so that it always reaches the newest checkpoint.
             self.journal.save()
-            if signal or due:
+            if signal or due or is_flat:
                 self.checkpoints.save(step, state)
+            if is_flat:
+                say(f"Validation has long been flat, so the run ends at step {step} of {last}.")
+                return
             if signal and step < last:
                 self.checkpoints.wait()
                 say(f"Stopped, with step {step} saved. Run the same command again to resume.")
@@ -64,6 +71,11 @@ class Loop:
         dice = self.validator.validate(step, state)
         self.journal.add(step, validation_dice=dice)
         say(f"step {step}  validation Dice {dice:.4f}  (best {self.validator.best:.4f})")
+
+    def _is_flat(self) -> bool:
+        """By the history alone, so that a resumed run ends where an unbroken one does."""
+        train = self.settings.train
+        return 0 < train.patience * train.steps <= self.journal.steps_without_gain()
 
     def _read(self, step: int, result: StepResult, signal: jax.Array, waited: float) -> int:
         """Record a step's result. Returns the signal that had arrived by then, or 0."""

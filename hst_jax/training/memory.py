@@ -42,17 +42,14 @@ def check_batch_divides(settings: Settings, devices: int, resuming: bool) -> Non
         )
 
 
-def compile_to_fit(
-    trainer: Trainer, batch: dict[str, Any], compute: Compute, divisible: bool = True
-) -> CompiledStep:
+def compile_to_fit(trainer: Trainer, batch: dict[str, Any], compute: Compute) -> CompiledStep:
     """The cheapest step that fits by XLA's own analysis, or else the smallest.
 
     A step that is too large says which to try next, so this seldom compiles more than twice.
-    A loss that spans the batch is not `divisible`: micro-batches would change it.
     """
     per_device = len(batch["image"]) // trainer.mesh.size
     counts = [n for n in range(1, per_device + 1) if per_device % n == 0]
-    if compute.micro_batches or trainer.abstract_state.batch_stats or not divisible:
+    if compute.micro_batches or trainer.abstract_state.batch_stats:
         counts = [max(compute.micro_batches, 1)]
     remats = {"auto": (False, True), "off": (False,), "on": (True,)}[compute.remat]
     if not isinstance(trainer.model, SegmentationModel):

@@ -1,12 +1,12 @@
 """AdamW with warm-up, decay, gradient clipping and a rate for each pretrained level."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import jax.numpy as jnp
 import optax
 from flax import traverse_util
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from hst_jax.config.settings import Recipe
 from hst_jax.models.pretrained import ParamPath
@@ -18,12 +18,12 @@ _DECAYS: dict[str, Callable[[Float[Array, ""]], Float[Array, ""]]] = {
 }
 
 
-def rate_schedule(train: Recipe) -> optax.Schedule:
+def rate_schedule(train: Recipe, length: Int[ArrayLike, ""]) -> optax.Schedule:
     """Above zero at the first step and at the last, so that even a run of two steps learns."""
-    warmup = int(train.warmup * train.steps)
+    warmup = jnp.floor(train.warmup * (jnp.asarray(length) + 0.001))  # as in exact arithmetic
 
     def rate(step: Int[Array, "*steps"]) -> Float[Array, "*steps"]:
-        decayed = _DECAYS[train.schedule]((step - warmup) / (train.steps - warmup))
+        decayed = _DECAYS[train.schedule]((step - warmup) / (length - warmup))
         return train.learning_rate * jnp.where(step < warmup, (step + 1) / (warmup + 1), decayed)
 
     return rate  # type: ignore[return-value]
@@ -56,11 +56,17 @@ def make_optimizer(
             lambda path, x: x * share(cast(ParamPath, path)), updates
         )
 
-    schedule = rate_schedule(train)
-    return optax.chain(
-        clip_to_norm(train.clip_norm),
-        optax.adamw(
-            schedule, train.beta1, train.beta2, weight_decay=train.weight_decay, mask=decayed
-        ),
-        optax.stateless(slow_down),
-    )
+    def chain(length: Int[ArrayLike, ""]) -> optax.GradientTransformation:
+        schedule = rate_schedule(train, length)
+        return optax.chain(
+            clip_to_norm(train.clip_norm),
+            optax.adamw(
+                schedule, train.beta1, train.beta2, weight_decay=train.weight_decay, mask=decayed
+            ),
+            optax.stateless(slow_down),
+        )
+
+    def update(*arguments: Any, length: Int[Array, ""]) -> tuple[PyTree, optax.OptState]:
+        return chain(length).update(*arguments)
+
+    return optax.GradientTransformationExtraArgs(chain(1).init, update)  # type: ignore[arg-type]

@@ -57,7 +57,9 @@ def name_of_loss(loss: losses.Loss) -> str:
     if not callable(loss):
         raise UserError(f"loss= takes a function, such as losses.dice_ce, not {loss!r}.")
     return (
-        loss.__name__ if loss in (losses.structure, losses.dice_ce) else OWN_LOSS + describe(loss)
+        loss.__name__
+        if loss in (losses.structure, losses.dice_ce, losses.batch_dice_ce)
+        else OWN_LOSS + describe(loss)
     )
 
 

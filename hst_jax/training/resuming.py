@@ -10,16 +10,21 @@ from hst_jax.errors import UserError
 from hst_jax.runs.folder import Run
 
 # These say only how or where a run executes, or what it is called.
-_FREE_SECTIONS = ("compute", "checkpoint", "log", "name", "presets", "basis")
+_FREE_SECTIONS = ("compute", "checkpoint", "log", "name", "presets", "basis", "reasons")
 # train.steps is stored resolved, and so speaks for the epochs.
 _FREE_KEYS = (*(f"data.{key}" for key in LOCATION_KEYS), "train.epochs")
+_INTERVAL_KEYS = ("checkpoint.every_steps", "log.every_steps")
 _PATH_KEYS = ("init_from", "model.pretrained")
 _LENGTH_KEYS = {"train.steps", "train.epochs"}
-_SET_BY_PRESETS = ("model.", "train.", "augment.", "data.size")
+_SET_BY_PRESETS = ("model.", "train.", "augment.", "plan.", "data.size")
 
 
 def settings_to_resume(
-    run: Run, wanted: Settings, chosen: Collection[str], from_folder: bool
+    run: Run,
+    wanted: Settings,
+    chosen: Collection[str],
+    still_open: Collection[str],
+    from_folder: bool,
 ) -> Settings:
     """The run's own settings, with how it executes and any greater length from `wanted`.
 
@@ -41,11 +46,16 @@ def settings_to_resume(
         if "model.name" in retuned and not any(key.startswith("model.") for key in chosen):
             wanted = wanted.with_keys({"model": stored.model})
         kept = {key: value for key, value in stored.flat().items() if key in retuned}
+        kept |= {key: stored.flat()[key] for key in _INTERVAL_KEYS if key in still_open}
         before, wanted = _with_length(run, wanted), wanted.with_keys(kept)
-        if shown := [key for key in differing_keys(stored, before) if key in kept]:
+        shown = [key for key in differing_keys(stored, before) if key in kept]
+        if shown and not (
+            stored.reasons or stored.train.minutes
+        ):  # else they were never a preset's
             settings = as_arguments({key: kept[key] for key in shown})
             say(f"This run keeps its own values, where the presets give others: {settings}")
 
+    wanted = wanted.with_keys({"reasons": stored.reasons})
     wanted = _with_length(run, wanted)
     if not from_folder and wanted.train.steps in record.get("earlier_steps", ()):
         wanted = wanted.with_keys({"train.steps": stored.train.steps})

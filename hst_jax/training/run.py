@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import math
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,14 +15,15 @@ from ml_collections import ConfigDict
 
 from hst_jax import hosts, sharding
 from hst_jax.allocator import start_devices
-from hst_jax.config.checks import OWN_LOSS, checked_settings
+from hst_jax.config.checks import checked_settings
 from hst_jax.config.experiment import chosen_keys
+from hst_jax.config.hardware import open_keys
 from hst_jax.config.overrides import apply_overrides
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.data.dataset import Dataset, load_dataset
 from hst_jax.data.pipeline import training_batches
-from hst_jax.data.prepare import prepare
+from hst_jax.data.prepare import PreparedSplit, prepare
 from hst_jax.data.sampling import Sampler
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote
@@ -29,14 +32,15 @@ from hst_jax.models.registry import build_model, spec_of
 from hst_jax.runs.folder import Run, default_workdir
 from hst_jax.runs.lock import exclusive
 from hst_jax.runs.weights import FILE_NAME
-from hst_jax.training import identity, recipe, resuming
+from hst_jax.training import budget, identity, recipe, resuming
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.interrupts import Interrupts
 from hst_jax.training.journal import Journal
 from hst_jax.training.loop import Loop
 from hst_jax.training.memory import GIB, check_batch_divides, compile_to_fit, is_out_of_memory
+from hst_jax.training.planning import planned
 from hst_jax.training.progress import Progress
-from hst_jax.training.start import open_state
+from hst_jax.training.start import open_state, record, with_length
 from hst_jax.training.step import Trainer
 from hst_jax.training.validation import Validator
 
@@ -53,7 +57,7 @@ def train(
     Args:
         config: from `get_config`.
         workdir: the run's folder; by default runs/<config and presets>.
-        model: a Linen module in place of the config's, from RGB images in [0, 1] to logits of
+        model: a Linen module in place of the config's, from images in [0, 1] to logits of
             their size. If its call names `train`, that is True while training.
         loss: in place of the config's, from logits (b, h, w, k) and uint8 labels (b, h, w) to
             one number for each image, or one for the batch.
@@ -62,7 +66,8 @@ def train(
     start_devices()
     settings = checked_settings(config.to_dict())
     run = Run(workdir or default_workdir(settings))
-    _train(run, settings, chosen_keys(settings), model, loss)
+    still_open = open_keys(config)
+    _train(run, settings, chosen_keys(settings, still_open), still_open, model, loss)
 
 
 def resume(
@@ -88,35 +93,47 @@ def resume(
     chosen = resuming.differing_keys(stored, settings)
     if not identity.holds_results(run):  # it starts anew, as the same command
         chosen += run.command().get("chosen", [])
-    _train(run, settings, chosen, model, loss, from_folder=True)
+    _train(run, settings, chosen, (), model, loss, from_folder=True)
 
 
 def _train(
     run: Run,
     settings: Settings,
     chosen: Collection[str],
+    still_open: Collection[str],
     model: nn.Module | None,
     loss: Loss | None,
     from_folder: bool = False,
 ) -> None:
+    started = time.monotonic()
     own: dict[str, Any] = {"model": spec_of(model)} if model is not None else {}
     own |= {"train.loss": recipe.name_of_loss(loss)} if loss is not None else {}
     settings = settings.with_keys(own)
     chosen = {*chosen, *(key for key in settings.flat() if key.startswith(tuple(own)))}
+    still_open = {key for key in still_open if not key.startswith(tuple(own))}
     is_resumed = identity.holds_results(run)
     if is_resumed:
-        settings = resuming.settings_to_resume(run, settings, chosen, from_folder)
+        settings = resuming.settings_to_resume(run, settings, chosen, still_open, from_folder)
+    elif not from_folder:
+        budget.check_one_length(settings, chosen)
     # Mistakes show before any data is read.
     build_model(settings.model, classes=2, own=model)
     can_ignore = recipe.can_ignore(recipe.named_loss(settings.train.loss, loss))
-    check_batch_divides(settings, jax.device_count(), is_resumed)
+    if is_resumed or "train.batch_size" not in still_open:
+        check_batch_divides(settings, jax.device_count(), is_resumed)
     sharding.enable_compilation_cache()
 
     with hosts.leader_first():
         dataset = identity.own_data(run, settings) if is_resumed else load_dataset(settings.data)
     if dataset.classes.ignore and not can_ignore:
         raise UserError("The masks have pixels to ignore, so the loss needs an argument `ignore`.")
+    if still_open and not is_resumed:
+        settings = planned(settings, still_open, dataset).settings
     resolved: dict[str, Any] = {"train.steps": settings.train.length(len(dataset.splits["train"]))}
+    timed = None
+    if settings.train.minutes and not (is_resumed or from_folder):
+        most = resolved["train.steps"] if "train.steps" in still_open else math.inf
+        timed = budget.Budget(started + 60 * settings.train.minutes, most)
     if settings.data.root and not is_remote(settings.data.root):
         # Evaluation finds the data from any working directory.
         resolved["data.root"] = str(epath.Path(settings.data.root).expanduser().resolve())
@@ -142,7 +159,7 @@ def _train(
         classes = dataset.classes.count
         trainer = recipe.make_trainer(settings, classes, sharding.global_mesh(), model, loss)
         try:
-            _fit(trainer, settings, chosen, run, dataset, sources)
+            _fit(trainer, settings, chosen, run, dataset, sources, timed)
         except jax.errors.JaxRuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -165,34 +182,44 @@ def _fit(
     chosen: Collection[str],
     run: Run,
     dataset: Dataset,
-    sources: Mapping[str, Any],
+    sources: Mapping[str, PreparedSplit],
+    timed: budget.Budget | None,
 ) -> None:
-    steps, batch_size = settings.train.steps, settings.train.batch_size
-    parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
-    say(
-        f"Training {settings.model.get('module', settings.model['name'])} ({parameters:,} "
-        f"parameters) in {run.path}: {steps} steps, batch {batch_size}, {settings.data.size} px."
-    )
+    batch_size, plan = settings.train.batch_size, settings.full_plan
     validator = Validator(trainer, settings, sources["validation"], dataset.classes, run.path)
     checkpoints = Checkpoints(run.path, settings.checkpoint.keep, trainer.mesh)
-    state = open_state(trainer, settings, chosen, run, dataset, checkpoints)
-    sampler = Sampler(sources["train"], settings.full_plan, settings.augment)
-    start, step = int(state.step), trainer.step
-    if start < steps:
-        like, _ = sampler.example(0, np.random.default_rng(0))
-        shapes = trainer.abstract_batch(batch_size, like)
-        divisible = not settings.train.loss.startswith(OWN_LOSS) or trainer.loss_is_per_image()
-        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute, divisible)
-        say(_describe_plan(trainer))
-
-    batches = training_batches(
+    state = open_state(trainer, settings, run, checkpoints)
+    sampler = Sampler(sources["train"], plan, settings.augment)
+    batches_of = functools.partial(
+        training_batches,
         sampler,
         settings.seed,
         batch_size,
-        range(start, steps),
-        sharding.host_slots(batch_size),
-        functools.partial(sharding.place_batch, trainer.mesh),
+        slots=sharding.host_slots(batch_size),
+        place=functools.partial(sharding.place_batch, trainer.mesh),
     )
+    if not timed:
+        record(run, settings, chosen, dataset)
+    start, step = int(state.step), trainer.step
+    is_done = not timed and start >= hosts.gather(hosts.is_leader() and run.last_step())[0]
+    if not is_done:
+        like, _ = sampler.example(0, np.random.default_rng(0))
+        shapes = trainer.abstract_batch(batch_size, like)
+        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute)
+        say(_describe_devices(trainer))
+    if timed:
+        step_seconds = budget.seconds_a_step(step, state, batches_of(range(budget.MOST_TIMED)))
+        settings = timed.fitted(settings, step_seconds, validator.seconds(state))
+        state, validator.settings = with_length(state, trainer, settings.train.steps), settings
+        record(run, settings, chosen, dataset)
+    parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
+    say(
+        f"Training {settings.model.get('module', settings.model['name'])} ({parameters:,} "
+        f"parameters) in {run.path}: {settings.train.steps} steps, batch {batch_size}, "
+        f"{plan.shape[1]}x{plan.shape[0]} px."
+    )
+
+    batches = batches_of(range(start, settings.train.steps))
     with (
         contextlib.closing(batches),
         Journal(run, start) as journal,
@@ -201,7 +228,7 @@ def _fit(
         checkpoints,
     ):
         loop = Loop(step, settings, checkpoints, validator, journal, progress, interrupts)
-        if start < steps:
+        if not is_done:
             loop.run(state, batches)
         elif validator.best is None:  # a finished run that has lost its weights
             loop.validate(start, state)
@@ -210,7 +237,7 @@ def _fit(
     say(f"Finished. The best weights, of validation Dice {validator.best:.4f}, are in {run.path}.")
 
 
-def _describe_plan(trainer: Trainer) -> str:
+def _describe_devices(trainer: Trainer) -> str:
     return (
         f"Devices: {trainer.mesh.size} x {trainer.mesh.devices.flat[0].device_kind}, "
         f"{sharding.dtype_of(trainer.model)}, {trainer.sharding} sharding, "

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from flax import traverse_util
 
@@ -28,9 +29,7 @@ Arrays = dict[ParamPath, np.ndarray]
 def open_state(
     trainer: Trainer,
     settings: Settings,
-    chosen: Collection[str],
     run: Run,
-    dataset: Dataset,
     checkpoints: Checkpoints,
 ) -> TrainState:
     if settings.model["name"] == OWN:  # its code may have changed, which would look like damage
@@ -45,6 +44,15 @@ def open_state(
         with hosts.leader_first():
             given = (_from_run if settings.init_from else _pretrained)(trainer, settings)
         state = trainer.init(traverse_util.unflatten_dict(given))
+    return with_length(state, trainer, settings.train.steps)
+
+
+def with_length(state: TrainState, trainer: Trainer, steps: int) -> TrainState:
+    place = trainer.shardings.length
+    return state._replace(length=jax.make_array_from_callback((), place, lambda _: np.int32(steps)))
+
+
+def record(run: Run, settings: Settings, chosen: Collection[str], dataset: Dataset) -> None:
     with hosts.together():
         if hosts.is_leader() and identity.holds_results(run):
             run.update(settings)
@@ -52,7 +60,6 @@ def open_state(
             identity.record(run, settings, chosen, dataset)
     if not all(hosts.gather(run.is_readable())):
         raise UserError(f"Not every host sees {run.path}. Give a --workdir that all hosts share.")
-    return state
 
 
 def _pretrained(trainer: Trainer, settings: Settings) -> Arrays:

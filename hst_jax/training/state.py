@@ -13,6 +13,9 @@ class TrainState(NamedTuple):
     batch_stats: PyTree  # empty unless the model has BatchNorm
     optimizer: optax.OptState
     skipped: Int[Array, ""]  # non-finite steps in a row
+    # The steps that the schedule spans. Being no constant of the program, it can be set once that
+    # has been timed. It belongs to the config, and is not saved.
+    length: Int[Array, ""] | None = None
 
     @property
     def variables(self) -> dict[str, PyTree]:
@@ -28,4 +31,5 @@ def new_state(variables: dict[str, PyTree], optimizer: optax.GradientTransformat
         batch_stats=variables.get("batch_stats", {}),
         optimizer=optimizer.init(params),
         skipped=jnp.zeros((), jnp.int32),
+        length=jnp.zeros((), jnp.int32),
     )

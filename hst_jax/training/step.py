@@ -19,7 +19,7 @@ from hst_jax.config.settings import SHARDINGS
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.models.calling import check_fits, initial_variables, training_pass
 from hst_jax.models.pretrained import ParamPath
-from hst_jax.ops.levels import to_unit_range, with_channels
+from hst_jax.ops.levels import with_channels
 from hst_jax.ops.platforms import compiler_options, tuned_for
 from hst_jax.sharding import (
     batch_sharding,
@@ -31,6 +31,8 @@ from hst_jax.sharding import (
 from hst_jax.training.state import TrainState, new_state
 
 Batch = dict[str, Array]
+Heads = list[Float[Array, "b h w k"]]  # the main one first
+Objective = Callable[[Heads, PyTree], Float[Array, ""]]
 
 
 class StepResult(NamedTuple):
@@ -48,9 +50,10 @@ class Trainer:
         model: a Linen module from images in [0, 1] to logits of their size.
         optimizer: of Optax, needing only gradients and parameters.
         image_shape: (height, width, channels).
-        loss: from logits and labels to one number for each image, or one for the (micro-)batch.
+        loss: from logits and labels to one number for each image, or one for the batch.
         sharding: "data" keeps a copy of the state on each device, and "fsdp" cuts it among them.
-        micro_batches: the parts in which a batch's gradient is accumulated.
+        micro_batches: the parts in which a batch's gradient is accumulated. A loss that spans the
+            batch then costs a further forward pass.
         seed: of the first weights and of dropout.
         frozen: says of a parameter's path whether it stays as it is.
         matmul_precision: JAX's name for how far an accelerator may round float32 products.
@@ -141,19 +144,6 @@ class Trainer:
             "mask": jax.ShapeDtypeStruct((size, *shape[:2]), jnp.uint8, sharding=place),
         }
 
-    def loss_is_per_image(self) -> bool:
-        """Only then are micro-batches sure to add up to the batch."""
-
-        def loss(variables: PyTree, batch: Batch) -> Array:
-            keys = jax.random.split(jax.random.key(0), self.mesh.size)
-            images = to_unit_range(batch["image"])
-            return self.loss(
-                training_pass(self.model, variables, images, keys).logits, batch["mask"]
-            )
-
-        shapes = self.abstract_state.variables, self.abstract_batch(self.mesh.size)
-        return jax.eval_shape(loss, *shapes).ndim == 1
-
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, StepResult]:
         step_key = jax.random.fold_in(jax.random.key(self.seed), state.step)
         slots = jnp.arange(len(batch["image"]))
@@ -166,7 +156,8 @@ class Trainer:
         with jax.default_matmul_precision(self.matmul_precision), tuned_for(self.mesh):
             loss, gradients, batch_stats = self._accumulate(state, batch)
 
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
+        update = optax.with_extra_args_support(self.optimizer).update
+        updates, optimizer = update(gradients, state.optimizer, state.params, length=state.length)
         updates = self._where_frozen(jnp.zeros_like, updates)  # weight decay needs no gradient
         updated = state._replace(
             params=optax.apply_updates(state.params, updates),
@@ -198,42 +189,70 @@ class Trainer:
         """The batch's mean loss, its gradients, and the new batch statistics."""
         count = self.micro_batches
         if count == 1:
-            return self._differentiate(state, batch)
+            return self._differentiate(state, batch, self._mean_loss)
         if state.batch_stats:
             raise UserError(
                 "BatchNorm takes its statistics from the whole batch, so it cannot accumulate. "
                 "Use one micro-batch, or GroupNorm."
             )
 
-        def add(total: PyTree, micro_batch: Batch) -> tuple[PyTree, None]:
-            loss, gradients, _ = self._differentiate(state, micro_batch)
-            return optax.tree.add_scale(total, 1 / count, (loss, gradients)), None
+        def split(tree: PyTree) -> PyTree:
+            """Micro-batch i takes every count-th example, so that each stays on its device."""
+            return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), tree)
 
-        # Micro-batch i takes every count-th example, so that each stays on its device.
-        parts = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
-        zeros = (jnp.zeros(()), optax.tree.zeros_like(state.params))
-        (loss, gradients), _ = jax.lax.scan(add, zeros, parts)
+        def mean_over_parts(objective: Objective, batch: PyTree) -> tuple[Array, PyTree]:
+            def add(total: PyTree, part: Batch) -> tuple[PyTree, None]:
+                loss, gradients, _ = self._differentiate(state, part, objective)
+                return optax.tree.add_scale(total, 1 / count, (loss, gradients)), None
+
+            zeros = (jnp.zeros(()), optax.tree.zeros_like(state.params))
+            return jax.lax.scan(add, zeros, split(batch))[0]
+
+        # XLA drops this pass where the loss is one for each image, and only its shape is read.
+        parts = jax.lax.map(lambda part: self._heads(state, state.params, part)[0], split(batch))
+        heads = [x.swapaxes(0, 1).reshape(-1, *x.shape[2:]) for x in parts]
+        if jax.eval_shape(self._loss, heads, batch).ndim:
+            return *mean_over_parts(self._mean_loss, batch), state.batch_stats
+
+        # The loss's slopes at the whole batch's logits tell each part its share of the gradient.
+        loss, slopes = jax.value_and_grad(self._mean_loss)(heads, batch)
+        _, gradients = mean_over_parts(
+            lambda own, part: count * optax.tree.vdot(own, part["slopes"]).astype(jnp.float32),
+            {**batch, "slopes": slopes},
+        )
         return loss, gradients, state.batch_stats
 
-    def _differentiate(self, state: TrainState, batch: Batch) -> tuple[Array, PyTree, PyTree]:
-        batch = jax.lax.with_sharding_constraint(batch, batch_sharding(self.mesh))
+    def _differentiate(
+        self, state: TrainState, batch: PyTree, objective: Objective
+    ) -> tuple[Array, PyTree, PyTree]:
+        def value(params: PyTree) -> tuple[Array, PyTree]:
+            heads, batch_stats = self._heads(state, params, batch)
+            return objective(heads, batch), batch_stats
 
-        def mean_loss(params: PyTree) -> tuple[Array, PyTree]:
-            # Under FSDP this gathers the weights; without it XLA may move activations instead.
-            params = jax.lax.with_sharding_constraint(params, replicated(self.mesh))
-            logits, auxiliary, batch_stats = training_pass(
-                self.model,
-                {**state.variables, "params": self._where_frozen(jax.lax.stop_gradient, params)},
-                with_channels(batch["image"], self.image_shape[-1]),
-                batch["key"],
-            )
-            loss = losses.deeply_supervised(self.loss, logits, auxiliary, batch["mask"])
-            if jnp.shape(loss) not in ((), logits.shape[:1]):
-                raise UserError(
-                    f"The loss gave an array of shape {loss.shape}. For logits {logits.shape} and "
-                    f"labels {batch['mask'].shape} it must give one number, or one for each image."
-                )
-            return loss.astype(jnp.float32).mean(), batch_stats
-
-        (loss, batch_stats), gradients = jax.value_and_grad(mean_loss, has_aux=True)(state.params)
+        (loss, batch_stats), gradients = jax.value_and_grad(value, has_aux=True)(state.params)
         return loss, jax.lax.with_sharding_constraint(gradients, self.shardings.params), batch_stats
+
+    def _heads(self, state: TrainState, params: PyTree, batch: PyTree) -> tuple[Heads, PyTree]:
+        batch = jax.lax.with_sharding_constraint(batch, batch_sharding(self.mesh))
+        # Under FSDP this gathers the weights; without it XLA may move activations instead.
+        params = jax.lax.with_sharding_constraint(params, replicated(self.mesh))
+        logits, auxiliary, batch_stats = training_pass(
+            self.model,
+            {**state.variables, "params": self._where_frozen(jax.lax.stop_gradient, params)},
+            with_channels(batch["image"], self.image_shape[-1]),
+            batch["key"],
+        )
+        return [logits, *auxiliary], batch_stats
+
+    def _loss(self, heads: Heads, batch: PyTree) -> Array:
+        logits, *auxiliary = heads
+        loss = losses.deeply_supervised(self.loss, logits, auxiliary, batch["mask"])
+        if jnp.shape(loss) not in ((), logits.shape[:1]):
+            raise UserError(
+                f"The loss gave an array of shape {loss.shape}. For logits {logits.shape} and "
+                f"labels {batch['mask'].shape} it must give one number, or one for each image."
+            )
+        return loss
+
+    def _mean_loss(self, heads: Heads, batch: PyTree) -> Float[Array, ""]:
+        return self._loss(heads, batch).astype(jnp.float32).mean()

@@ -46,12 +46,11 @@ class Validator:
         folder: epath.Path,
     ) -> None:
         self._trainer = trainer
-        self._settings = settings
+        self.settings = settings
         self._plan = settings.full_plan
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
-        self._slices = self._scored_slices(settings.train.validation_stride)
 
         model = trainer.model
         dtype = sharding.inference_dtype(sharding.dtype_of(model))
@@ -80,15 +79,16 @@ class Validator:
 
     def seconds(self, state: TrainState) -> float:
         """What a validation takes, judged by a few slices."""
-        variables, share = _whole(state), self._slices[:: jax.process_count()]
+        variables, share = _whole(state), self._scored_slices()[:: jax.process_count()]
         few = [(case, indices[:_TIMED_SLICES]) for case, indices in share[:_TIMED_CASES]]
         list(self._scores(variables, [(few[0][0], few[0][1][:1])]))  # compiles
         started = time.monotonic()
         list(self._scores(variables, few))
         return (time.monotonic() - started) * self._windows(share) / self._windows(few)
 
-    def _scored_slices(self, stride: int) -> list[Scored]:
+    def _scored_slices(self) -> list[Scored]:
         """Every so many slices, counting on through the cases."""
+        stride = self.settings.train.validation_stride
         counts = [len(self._source.levels(case)) for case in range(len(self._source))]
         starts = itertools.accumulate(counts, initial=0)
         ranges = (
@@ -101,7 +101,7 @@ class Validator:
         return sum(len(indices) * window_count(levels(n), self._plan) for n, indices in scored)
 
     def _mean_dice(self, variables: Any) -> float:
-        share = self._slices[jax.process_index() :: jax.process_count()]
+        share = self._scored_slices()[jax.process_index() :: jax.process_count()]
         scores = hosts.gather(list(self._scores(variables, share)))
         return metrics.mean_over_cases(np.sort(np.concatenate(scores)), default=0.0)
 
@@ -123,19 +123,19 @@ class Validator:
             yield metrics.dice(prediction.labels, truth, classes=classes, ignore=IGNORE)
 
     def _save(self, step: int, variables: Any, dice: float) -> None:
-        source = self._settings.model["pretrained"]  # weights are shared, so they hold no path
+        source = self.settings.model["pretrained"]  # weights are shared, so they hold no path
         source = source if hub.is_name(source) else PurePath(source).name
         stored = StoredWeights(
             variables=jax.device_get(variables),
-            model=self._settings.model | {"pretrained": source},
+            model=self.settings.model | {"pretrained": source},
             classes=self._classes.to_json(),
             plan=self._plan,
-            window=self._settings.data.window,
+            window=self.settings.data.window,
             step=step,
             validation_dice=dice,
             precision=sharding.dtype_of(self._trainer.model).name,
-            flips=self._settings.augment.flips,
-            reasons=self._settings.reasons,
+            flips=self.settings.augment.flips,
+            reasons=self.settings.reasons,
         )
         with hosts.together():
             if hosts.is_leader():

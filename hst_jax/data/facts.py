@@ -1,0 +1,214 @@
+"""Plain numbers about the training cases, from which the plan is made."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Shaped, UInt8
+
+from hst_jax.config.plan import Plan
+from hst_jax.console import track
+from hst_jax.data.dataset import Sample
+from hst_jax.data.working import as_slices, in_plane, standard_window
+from hst_jax.labels import IGNORE
+from hst_jax.parallel import in_parallel
+
+_CASES = (8, 32)  # measured: the fewest, and the most
+_PIXELS = 400_000_000  # beyond which the fewest must do
+_SLICES = 4  # of each class in a volume, on which shrinking is tried
+_GRIDS = tuple(round(8 * 2 ** (step / 2)) for step in range(19))  # cells along the longer side
+_THICK_SLICES = 1.5  # times the finest spacing
+_AIR = -400  # HU; no other scan has values so far below zero
+_CONSISTENT = 0.9  # the share of cases that makes a rule
+_ASIDE = 0.04  # of the image; a smaller offset tells no side
+
+
+class Channel(NamedTuple):
+    modality: str  # "CT" also where only the values say so
+    is_8_bit: bool
+    window: tuple[float, float]  # the foreground's 0.5th and 99.5th percentiles, over the set
+    is_calibrated: bool  # the foreground's values agree between cases, unless each is standardised
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    cases: int
+    is_volume: bool
+    axis: int  # along which volumes are sliced
+    slices: int  # in all
+    spacing: tuple[float, ...]  # the median in a slice, in mm; none unless every case has one
+    slice_distance: float  # in pixels; 0 for pictures
+    shape: tuple[float, ...]  # of the median slice, at that spacing
+    channels: tuple[Channel, ...]
+    kept: tuple[float, ...]  # for each of _GRIDS, the worst class's Dice with its shrunk self
+    thickness: float  # of the thickest class, as a share of the slice's longer side
+    sided: tuple[bool, bool]  # whether mirroring the rows, or the columns, would misplace a class
+    is_upright: bool  # the images share a top and a bottom
+
+    def kept_at(self, cells: float) -> float:
+        """What remains of the truth on a grid with so many cells along its longer side."""
+        return float(np.interp(np.log(cells), np.log(_GRIDS), self.kept))
+
+    def cells_for(self, dice: float) -> float:
+        """The coarsest grid that keeps so much of the truth."""
+        enough = (cells for cells, kept in zip(_GRIDS, self.kept, strict=True) if kept >= dice)
+        return min(next(enough, math.inf), max(self.shape))
+
+
+class _Outline(NamedTuple):
+    """Of one class in one case."""
+
+    kept: Float[np.ndarray, " grids"]
+    thickness: float
+    centre: Float[np.ndarray, "2"]  # from the slice's middle, as shares of its sides
+
+
+class _Measured(NamedTuple):
+    modalities: list[str]
+    is_8_bit: bool
+    foreground: Float[np.ndarray, "values channels"]
+    windows: Float[np.ndarray, "channels 2"]  # that would standardise it
+    thumbnail: Float[np.ndarray, "16 16"]
+    outlines: dict[int, _Outline]
+
+
+def measure(samples: Sequence[Sample], axis: int | None = None) -> Facts:
+    """`axis` is that of the thickest slices, unless it is given."""
+    chosen = _representatives(samples)
+    is_volume = len(chosen[0].shape) == 3
+    spacings = [sample.spacing() for sample in chosen]
+    is_spaced = all(spacings)
+    steps = np.array(spacings if is_spaced else [np.ones(len(s.shape)) for s in chosen], float)
+    step = np.median(steps, 0)
+    if axis is None or not is_volume:
+        axis = int(step.argmax()) if is_volume and step.max() > _THICK_SLICES * step.min() else 0
+    shape = np.median([sample.shape for sample in chosen] * steps / step, 0)
+
+    largest = max(math.prod(sample.shape) for sample in chosen)
+    results = in_parallel(lambda sample: _measure(sample, axis), chosen, largest)
+    cases = list(track(results, "Measuring the data", len(chosen)))
+    labels = sorted({label for case in cases for label in case.outlines})
+    classes = [[case.outlines[n] for case in cases if n in case.outlines] for n in labels]
+    kept = [np.mean([outline.kept for outline in own], 0) for own in classes]
+    widths = [np.median([outline.thickness for outline in own]) for own in classes]
+    return Facts(
+        cases=len(samples),
+        is_volume=is_volume,
+        axis=axis,
+        slices=sum(sample.shape[axis] for sample in samples) if is_volume else len(samples),
+        spacing=tuple(in_plane(step, axis).tolist()) if is_spaced else (),
+        slice_distance=float(step[axis] / in_plane(step, axis).min()) if is_volume else 0.0,
+        shape=tuple(in_plane(shape, axis).tolist()),
+        channels=tuple(_channel(cases, n) for n in range(max(len(c.windows) for c in cases))),
+        kept=tuple(np.min([np.ones(len(_GRIDS)), *kept], 0).tolist()),
+        thickness=float(max(widths, default=1)),
+        sided=(_is_sided(cases, labels, 0), _is_sided(cases, labels, 1)),
+        is_upright=is_volume or _are_upright(np.array([case.thumbnail for case in cases])),
+    )
+
+
+def _representatives(samples: Sequence[Sample]) -> list[Sample]:
+    """Evenly spread over the labelled cases, with one at least for each class."""
+    pixels = np.array([sample.class_pixels for sample in samples])[:, 1:]
+    labelled = np.flatnonzero(pixels.any(1)) if pixels.any() else np.arange(len(samples))
+    affordable = _PIXELS // np.mean([math.prod(sample.shape) for sample in samples])
+    chosen = set(_spread(labelled, int(np.clip(affordable, *_CASES))))
+    for column in pixels.T:
+        if column.any() and not column[list(chosen)].any():
+            chosen.add(int(column.argmax()))
+    return [samples[index] for index in sorted(chosen)]
+
+
+def _spread(items: Shaped[np.ndarray, " n"], count: int) -> list[int]:
+    places = (np.arange(count) + 0.5) * len(items) / count
+    return items[np.unique(places.astype(int))].tolist()
+
+
+def _measure(sample: Sample, axis: int) -> _Measured:
+    scan, mask = sample.scan(), as_slices(sample.mask(), Plan(axis=axis))
+    values = np.moveaxis(scan.values, axis, 0)
+    thinned = (slice(None), *[slice(None, None, -(-max(mask.shape[1:]) // _GRIDS[-1]))] * 2)
+    values, mask = values[thinned], mask[thinned]
+    channels = range(values.shape[-1])
+    present = [n for n, pixels in enumerate(sample.class_pixels) if n and pixels]
+    foreground = values[(mask > 0) & (mask != IGNORE)] if present else values[0, 0]
+    has_air = [values[..., n].min() < _AIR for n in channels]
+    told = itertools.zip_longest(has_air, scan.modalities, fillvalue="")
+    middle = values[len(values) // 2, ..., 0].astype(np.float32)
+    is_signed = not (scan.raster and scan.raster.inverted)
+    return _Measured(
+        modalities=[str(name) or "CT" * bool(air and is_signed) for air, name in told],
+        is_8_bit=values.dtype.itemsize == 1,
+        foreground=foreground[_spread(np.arange(len(foreground)), 4000)].astype(float),
+        windows=np.array([standard_window(values[..., n]) for n in channels]),
+        thumbnail=cv2.resize(middle, (16, 16), interpolation=cv2.INTER_AREA),
+        outlines={n: outline for n in present if (outline := _outline(mask == n))},
+    )
+
+
+def _outline(mask: Bool[np.ndarray, "slices rows columns"]) -> _Outline | None:
+    if not mask.any():
+        return None
+    planes = mask[_spread(np.flatnonzero(mask.any((1, 2))), _SLICES)]
+    sides = np.array(mask.shape[1:])
+    kept = np.ones(len(_GRIDS))
+    for index, cells in enumerate(_GRIDS):
+        if cells >= sides.max() or (index and kept[index - 1] > 0.995):
+            break
+        shrunk = np.array([_through_grid(plane.astype(np.uint8), cells) for plane in planes])
+        both, either = np.count_nonzero(shrunk & planes), np.count_nonzero([shrunk, planes])
+        kept[index] = 2 * both / either
+    edges = sum(np.count_nonzero(np.diff(planes, axis=axis)) for axis in (1, 2))
+    area = np.count_nonzero(planes)
+    thickness = min(4 * area / max(edges, 1) / sides.max(), 1)  # a square's side, or twice a line's
+    profiles = (mask.sum((0, 2)), mask.sum((0, 1)))
+    centre = [np.average(np.arange(len(each)) + 0.5, weights=each) for each in profiles]
+    return _Outline(kept, float(thickness), centre / sides - 0.5)
+
+
+def _through_grid(plane: UInt8[np.ndarray, "h w"], cells: int) -> Bool[np.ndarray, "h w"]:
+    size = plane.shape[::-1]
+    grid = [max(round(side * cells / max(size)), 1) for side in size]
+    return cv2.resize(cv2.resize(plane * 255, grid, interpolation=cv2.INTER_AREA), size) > 127
+
+
+def _channel(cases: list[_Measured], channel: int) -> Channel:
+    """A grey picture among RGB ones stands for each colour."""
+    values = [case.foreground[:, channel % len(case.windows)] for case in cases]
+    low, high = np.array([case.windows[channel % len(case.windows)] for case in cases]).T
+    means = np.array([each.mean() if len(each) else 0 for each in values])
+    as_stored, standardised = means / np.median(high - low), (means - low) / (high - low)
+    names = [case.modalities[channel % len(case.windows)] for case in cases]
+    return Channel(
+        modality=max(sorted(set(names)), key=names.count),
+        is_8_bit=all(case.is_8_bit for case in cases),
+        window=tuple(np.percentile(np.concatenate(values), (0.5, 99.5)).tolist()),
+        is_calibrated=bool(as_stored.std() <= standardised.std()),
+    )
+
+
+def _is_sided(cases: list[_Measured], labels: list[int], axis: int) -> bool:
+    """A class keeps to one side of the middle, or of another class."""
+    places = np.full((len(cases), len(labels) + 1), np.nan)
+    places[:, -1] = 0
+    for row, case in zip(places, cases, strict=True):
+        for label, outline in case.outlines.items():
+            row[labels.index(label)] = outline.centre[axis]
+    for first, second in itertools.combinations(places.T, 2):
+        offsets = (first - second)[~np.isnan(first - second)]
+        is_telling = len(offsets) >= min(4, len(cases)) and abs(np.median(offsets)) > _ASIDE
+        if is_telling and max(np.mean(offsets > 0), np.mean(offsets < 0)) >= _CONSISTENT:
+            return True
+    return False
+
+
+def _are_upright(thumbnails: Float[np.ndarray, "n 16 16"]) -> bool:
+    """Nearly every image is more like the others than like the others upside down."""
+    tilts = (thumbnails - thumbnails[:, ::-1]).reshape(len(thumbnails), -1)
+    tilts /= np.linalg.norm(tilts, axis=1, keepdims=True) + 1e-9
+    likeness = (tilts * (tilts.sum(0) - tilts)).sum(1) / max(len(tilts) - 1, 1)
+    return bool(np.mean(likeness > 0.1) >= _CONSISTENT)

@@ -1,0 +1,79 @@
+"""`train.minutes`: from the time of a few steps to a step count, which the run then stores."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Collection, Generator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from hst_jax import hosts
+from hst_jax.config.settings import Settings
+from hst_jax.console import say
+from hst_jax.errors import UserError
+from hst_jax.training.state import TrainState
+from hst_jax.training.step import Batch, StepResult
+
+MOST_TIMED = 1000
+_TIMED_SECONDS = 3.0
+_FEWEST_STEPS = 10
+_USED = 0.93  # of the time; the rest is for the journal, saves and the end
+_VALIDATING = 0.08  # of the time, at most
+_FEWEST_VALIDATIONS = 4  # for which slices are left out sooner than validations
+
+
+class Budget(NamedTuple):
+    deadline: float  # by time.monotonic
+    most_steps: float  # that the data is worth
+
+    def fitted(
+        self, settings: Settings, step_seconds: float, validation_seconds: float
+    ) -> Settings:
+        """With the steps that fit, and as much validation as is affordable."""
+        times = [step_seconds, validation_seconds, time.monotonic() - self.deadline]
+        step_seconds, validation_seconds, overdue = map(max, zip(*hosts.gather(times), strict=True))
+        train, left = settings.train, max(-overdue * _USED, 1)
+        affordable = _VALIDATING * left / validation_seconds
+        validations = min(train.validations, max(int(affordable), _FEWEST_VALIDATIONS))
+        thinning = math.ceil(validations / affordable)
+        left -= validations * validation_seconds / thinning
+        steps = int(min(max(left / step_seconds, _FEWEST_STEPS), self.most_steps))
+        say(
+            f"A step takes {step_seconds:.3f} s, and {max(-overdue, 0) / 60:.1f} of the "
+            f"{train.minutes:g} minutes are left."
+        )
+        return settings.with_keys(
+            {
+                "train.steps": steps,
+                "train.validations": validations,
+                "train.validation_stride": train.validation_stride * thinning,
+            }
+        )
+
+
+def check_one_length(settings: Settings, chosen: Collection[str]) -> None:
+    if settings.train.minutes and (others := {"train.steps", "train.epochs"} & set(chosen)):
+        raise UserError(f"train.minutes and {max(others)} each set the run's length. Keep one.")
+
+
+def seconds_a_step(
+    step: Callable[[TrainState, Batch], tuple[TrainState, StepResult]],
+    state: TrainState,
+    batches: Generator[Batch, None, None],
+) -> float:
+    """On a copy of the state, with the loader at work. Every host takes as many steps."""
+    state = jax.tree.map(jnp.copy, state)
+
+    def timed(count: int) -> float:
+        nonlocal state
+        started = time.monotonic()
+        for _ in range(count):
+            state, _ = step(state, next(batches))
+        jax.block_until_ready(state)
+        return max(hosts.gather((time.monotonic() - started) / count))
+
+    with contextlib.closing(batches):
+        timed(2)  # takes memory, and fills the loader's queue
+        return timed(min(math.ceil(_TIMED_SECONDS / timed(1)), MOST_TIMED - 3))
