@@ -1,4 +1,4 @@
-"""`hst-jax check`: audit a data set, and write check.json and a contact sheet."""
+"""`hst-jax check`: audit a data set, show its plan, and write check.json and a contact sheet."""
 
 import argparse
 import json
@@ -7,7 +7,9 @@ from pathlib import Path
 from etils import epath
 
 from hst_jax.cache import cache_folder
-from hst_jax.config.overrides import data_settings
+from hst_jax.config.checks import checked_settings
+from hst_jax.config.hardware import open_keys
+from hst_jax.config.loading import get_config
 from hst_jax.console import say
 from hst_jax.data.audit import findings
 from hst_jax.data.audit.checks import audit
@@ -18,6 +20,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.names import CONTACT_SHEET
 from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.privacy import without_folders
+from hst_jax.training.planning import planned
 
 _REPORT = "check.json"
 
@@ -25,12 +28,14 @@ _REPORT = "check.json"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, help="a folder or a CSV manifest")
     parser.add_argument("--out", help="default: runs/check-<the folder's name>")
-    parser.epilog = "Any data.* key can follow, such as --config.data.group_pattern='^(p\\d+)_'."
+    parser.epilog = "Any key of `custom` can follow, such as --config.data.group_pattern='^(p\\d+)_'."
     parser.set_defaults(overrides=[])
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = data_settings(args.overrides, root=args.data)
+    config = get_config("custom", [f"--config.data.root={args.data}", *args.overrides])
+    run_settings = checked_settings(config.to_dict())
+    settings = run_settings.data
     data = Path(args.data).expanduser().resolve()
     top = data if data.is_dir() else data.parent
     out = OutputFolder(args.out or _default_out(top), _looks_ours)
@@ -47,13 +52,16 @@ def run(args: argparse.Namespace) -> None:
             found.listing.notes.append(f"These pairs cannot be trained on alone. {error}")
     for note in found.listing.notes:
         say(note)
+    plan = None
+    if splits:
+        plan = planned(run_settings, open_keys(config), assemble(found, splits, settings)).decisions
 
     with out:
         out.remove(CONTACT_SHEET)
         if found.pixels:
             samples = assemble(found, {"test": list(found.pixels)}, settings).splits["test"]
             out.write(CONTACT_SHEET, contact_sheet_png(found, samples))
-        report = without_folders(findings.report(found, splits), below=top)
+        report = without_folders(findings.report(found, splits) | {"plan": plan}, below=top)
         out.write(_REPORT, json.dumps(report, indent=1) + "\n")
     say(f"Wrote {_REPORT}{f' and {CONTACT_SHEET}' if found.pixels else ''} to {out.path}")
     if problems:

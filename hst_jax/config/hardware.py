@@ -29,7 +29,7 @@ class Deferred(FieldReference):
 
 
 class Open(Deferred):
-    """A key that the plan fills in from the data, unless it is set. Until then it has a preset's."""
+    """A key that the plan fills in from the data, unless it is set. It reads as a preset's."""
 
 
 def open_keys(config: ConfigDict, prefix: str = "") -> set[str]:

@@ -120,7 +120,7 @@ class UNetOptions:
         width: of the first level. Each further one has twice the width at half the resolution.
         levels: counting the bottleneck.
         norm: "group" or "batch", after each convolution.
-        patch: the side of the patches that the first level takes as one pixel, and gives logits for.
+        patch: the side of the patches that the first level takes as one. Logits stay per pixel.
         widest: a limit on the levels' widths; 0 is none.
         skips: "concatenate", or "add", which halves a decoder level's first convolution.
     """
