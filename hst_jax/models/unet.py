@@ -9,7 +9,7 @@ from hst_jax.layers.basic import CONV_INIT, linear, rematerialised
 from hst_jax.layers.convs import Convs, UpConv
 from hst_jax.models.base import Decoder, DropoutKeys, Head, SegmentationModel, options_of
 from hst_jax.models.encoders.base import Encoder, Maps
-from hst_jax.ops.grids import fold_patches, pad_to_multiple, unfold_patches
+from hst_jax.ops.grids import fold_patches, max_pool, pad_to_multiple, unfold_patches
 
 
 class UNetEncoder(Encoder, UNetOptions):
@@ -31,7 +31,7 @@ class UNetEncoder(Encoder, UNetOptions):
         x, maps = fold_patches(x, self.patch), []
         for level, width in enumerate(self.widths):
             if level > 0:
-                x = nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))
+                x = max_pool(x)
             x = convs(width, 1, self.norm, train, self.dtype, name=f"encoder{level}")(x)
             maps.append(x)
         return maps

@@ -34,6 +34,14 @@ def upsample(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b h*{fact
     return jax.image.resize(x, shape, "bilinear", antialias=False)
 
 
+def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b h//2 w//2 c"]:
+    """Over 2x2 patches. On a CPU, the gradient of XLA's own costs as much as two convolutions."""
+    for pairs in ("b (h two) w c -> two b h w c", "b h (w two) c -> two b h w c"):
+        first, second = jnp.unstack(einops.rearrange(x, pairs, two=2))
+        x = jnp.where(first >= second, first, second)
+    return x
+
+
 def max_plus_mean(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
     """Global max pooling plus global average pooling."""
     pixels = einops.rearrange(x, "b h w c -> b (h w) c")
