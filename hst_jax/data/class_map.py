@@ -22,7 +22,7 @@ from hst_jax.io.mask_values import (
 from hst_jax.io.names import some
 from hst_jax.labels import IGNORE
 
-Labels = UInt8[np.ndarray, "height width"]
+Labels = UInt8[np.ndarray, "*slices height width"]
 
 
 @dataclasses.dataclass(frozen=True)

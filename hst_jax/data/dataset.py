@@ -20,7 +20,7 @@ from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.data.splits import Splits, make_splits
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError
-from hst_jax.io.images import Picture, read_image, read_spacing
+from hst_jax.io.images import Picture, as_picture
 from hst_jax.io.names import some
 from hst_jax.io.raster import upright
 from hst_jax.io.scans import Scan, read_scan
@@ -36,26 +36,40 @@ class Sample:
     subset: str  # empty, or the name of one of several test sets
     image_path: Path
     mask_path: Path
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # the mask's: (height, width), or a volume's (slices, height, width)
     classes: ClassMap
     window: tuple[float, ...]
     mask_turn: int  # the image's EXIF orientation, if the mask was drawn on its stored pixels
     signature: str = dataclasses.field(repr=False)
     patient: str | None = dataclasses.field(default=None, repr=False)  # PatientID's hash
     class_pixels: tuple[int, ...] = ()  # how many each class has
+    channels: int = 3  # of its scan
+    further_paths: tuple[Path, ...] = ()  # the files of the channels after `image_path`'s
+    modalities: tuple[str, ...] = ()  # the channels' names, where the layout tells them
+    millimetres: tuple[float, ...] | None = None
+
+    @property
+    def source(self) -> tuple[Path, ...]:
+        return (self.image_path, *self.further_paths)
 
     def scan(self) -> Scan:
-        return read_scan(self.image_path, self.window)
+        scan = read_scan(self.source, self.window, self.channels * (len(self.shape) == 2))
+        is_named = len(self.modalities) == self.channels
+        return dataclasses.replace(scan, modalities=self.modalities) if is_named else scan
 
     def image(self) -> Picture:
-        return read_image(self.image_path, self.window)
+        """A picture as a viewer shows it. A volume has only `scan`."""
+        if len(self.shape) == 3:
+            raise UserError(f"{self.image_path} is a volume. Read it with scan(), not image().")
+        return as_picture(self.scan().shown())
 
     def mask(self) -> Labels:
         labels = read_mask(self.mask_path, self.classes)
         return np.ascontiguousarray(upright(labels, self.mask_turn))
 
-    def spacing(self) -> tuple[float, float] | None:
-        return read_spacing(self.image_path)
+    def spacing(self) -> tuple[float, ...] | None:
+        """In mm, for each axis of `shape`."""
+        return self.millimetres
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,6 +208,10 @@ def assemble(found: Audit, splits: Splits, settings: DataSettings) -> Dataset:
             signature=found.facts[entry.id].signature,
             patient=found.facts[entry.id].patient,
             class_pixels=tuple(found.pixels.get(entry.id, ())),
+            channels=found.facts[entry.id].channels,
+            further_paths=entry.further,
+            modalities=found.listing.modalities,
+            millimetres=tuple(found.facts[entry.id].spacing or ()) or None,
         )
         for entry in found.listing.entries
     }

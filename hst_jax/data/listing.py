@@ -20,6 +20,8 @@ class Entry:
     group: str | None = None
     subset: str = ""
     folders: tuple[str, ...] = ()  # those above the image that name no role and no split
+    further: tuple[Path, ...] = ()  # the files of the channels after `image`'s
+    alias: Path | None = None  # the path that gives its id, if that is not `image`
 
 
 @dataclasses.dataclass
@@ -33,4 +35,6 @@ class Listing:
     group_kind: str = ""  # such as "video"
     is_binary: bool = False  # known, even where the masks at hand are too few to tell
     labels: dict[str, int] = dataclasses.field(default_factory=dict)  # nnU-Net's class names
+    modalities: tuple[str, ...] = ()  # the channels' names, where the layout tells them
+    noun: str = "image"  # or "volume", for messages
     lists: list[Path] = dataclasses.field(default_factory=list)  # files that may be split lists

@@ -12,18 +12,20 @@ from hst_jax.data.audit.questions import once_each
 from hst_jax.data.class_map import ClassMap, Labels
 from hst_jax.data.nnunet import labels_beside, with_labels
 from hst_jax.errors import UserError
-from hst_jax.io.decoding import decode
-from hst_jax.io.mask_values import MAX_INDEX, MaskPixels, MaskSummary
+from hst_jax.io.mask_files import read_codes
+from hst_jax.io.mask_values import MAX_INDEX, MaskSummary
+from hst_jax.io.volumes.files import largest_volume
 from hst_jax.parallel import in_parallel
 
 
 def read_mask(path: str | os.PathLike[str], classes: ClassMap | None = None) -> Labels:
-    """Read a file as upright class numbers, with IGNORE where the mapping says so.
+    """Read a file as class numbers, with IGNORE where the mapping says so.
 
+    A picture's mask is upright, and a volume's is in the standard orientation, as its scan is.
     Without a data set's mapping, class indices stay as they are, and other values are numbered
     from this file alone.
     """
-    mask = MaskPixels.of(decode(path), path)
+    mask = read_codes(path)
     if classes is None:
         indices = np.array([mask.indices.get(code, code) for code in mask.values.tolist()])
         # The indices of a black-to-white palette, or of one with black misplaced, are arbitrary.
@@ -50,11 +52,13 @@ def summarise_masks(paths: Sequence[str | os.PathLike[str]]) -> dict[str, MaskSu
 
     def summarise(path: str | os.PathLike[str]) -> MaskSummary | str:
         try:
-            return MaskSummary.of(MaskPixels.of(decode(path), path))
+            return MaskSummary.of(read_codes(path))
         except UserError as error:
             return str(error)
 
-    results = dict(zip(map(str, paths), in_parallel(summarise, paths), strict=True))
+    results = dict(
+        zip(map(str, paths), in_parallel(summarise, paths, largest_volume(paths)), strict=True)
+    )
     if problems := {name: result for name, result in results.items() if isinstance(result, str)}:
         raise UserError("\n".join(once_each(problems)))
     return {name: result for name, result in results.items() if not isinstance(result, str)}

@@ -1,9 +1,11 @@
 """From a file to its pixels. The content decides the format, not the suffix."""
 
+import contextlib
 import logging
 import mimetypes
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import imagecodecs
@@ -13,7 +15,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from hst_jax.errors import UserError
 from hst_jax.io.dicom import decode_dicom
-from hst_jax.io.names import VOLUME_SUFFIXES
+from hst_jax.io.names import has_volume_suffix
 from hst_jax.io.raster import Raster, check_extent, not_flat, split_channels, too_large
 
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -29,13 +31,20 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def decode(path: str | os.PathLike[str]) -> Raster:
     path = Path(path)
-    if path.name.lower().endswith(VOLUME_SUFFIXES):
+    if has_volume_suffix(path):
         raise not_flat(path, "is a volume of many slices")
-    try:
+    with decoding(path):
         head = _head(path)
         if is_dicom(path, head):
             return decode_dicom(path)
         return _decode_tiff(path) if head[:4] in _TIFF_MARKS else _decode_picture(path, head)
+
+
+@contextlib.contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Word a decoder's failure for the user."""
+    try:
+        yield
     except (UserError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -55,6 +64,10 @@ def is_dicom(path: Path, head: bytes | None = None) -> bool:
     head = _head(path) if head is None else head
     has_no_preamble = path.suffix.lower() == ".dcm" and head[:2] in (b"\x02\0", b"\x08\0")
     return head[128:132] == b"DICM" or has_no_preamble
+
+
+def is_tiff(path: Path) -> bool:
+    return _head(path)[:4] in _TIFF_MARKS
 
 
 def _head(path: Path) -> bytes:
@@ -96,18 +109,22 @@ def _is_lossy_webp(path: Path) -> bool:
     return b"VP8L" not in path.read_bytes()
 
 
+def tiff_planes(tiff: tifffile.TiffFile) -> tuple[list[tifffile.TiffPage], int]:
+    """The pages, and a count of planes that is 1 for a picture of up to four channels."""
+    # Thumbnails, pyramid levels and transparency masks are not pages, wherever they stand.
+    pages = [each.aspage() for each in tiff.pages]
+    pages = [each for each in pages if not (each.is_reduced or each.is_mask)] or pages[:1]
+    page = pages[0]
+    # ImageJ stacks may have a single header.
+    sizes = (series.size for series in tiff.series if series.keyframe.offset == page.offset)
+    channels = page.samplesperpixel if page.samplesperpixel > 4 else 1
+    return pages, max(len(pages), max(sizes, default=0) // page.size, page.imagedepth, channels)
+
+
 def _decode_tiff(path: Path) -> Raster:
     kinds = tifffile.PHOTOMETRIC
     with tifffile.TiffFile(path) as tiff:
-        # Thumbnails, pyramid levels and transparency masks are not pages, wherever they stand.
-        pages = [each.aspage() for each in tiff.pages]
-        pages = [each for each in pages if not (each.is_reduced or each.is_mask)] or pages[:1]
-        page = pages[0]
-        # ImageJ stacks may have a single header.
-        sizes = (series.size for series in tiff.series if series.keyframe.offset == page.offset)
-        planes = max(sizes, default=0) // page.size
-        channels = page.samplesperpixel if page.samplesperpixel > 4 else 1
-        frames = max(len(pages), planes, page.imagedepth, channels)
+        (page, *_), frames = tiff_planes(tiff)
         check_extent(path, page.imagelength, page.imagewidth, frames)
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:

@@ -1,7 +1,8 @@
-"""Single-frame DICOM files."""
+"""One DICOM file: its header, and its pixels."""
 
 import functools
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.raster import Raster, check_extent
 
 _REGION_2D, _CENTIMETRES = 1, 3  # PS3.3 C.8.5.5.1.1 and C.8.5.5.1.15
+_DRAWN = ("RTSTRUCT", "SEG")  # modalities
 
 
 def open_dicom(path: Path) -> pydicom.FileDataset:
@@ -29,17 +31,11 @@ def open_dicom(path: Path) -> pydicom.FileDataset:
 
 def decode_dicom(path: Path) -> Raster:
     file = open_dicom(path)
-    if "Rows" not in file:
-        kind = pydicom.uid.UID(file.get("SOPClassUID") or "").name
-        if kind and "Image" not in kind:
-            raise UserError(
-                f"{path} is a DICOM file of a kind that holds no image ({kind}). "
-                "Move it out of the folder."
-            )
-        raise EOFError("no image was found in it")
-    check_extent(path, file.Rows, file.Columns, int(file.get("NumberOfFrames") or 1))
-    pixels = _stored_pixels(file)
+    require_image(path, file)
+    check_extent(path, file.Rows, file.Columns, frame_count(file))
+    pixels = next(stored_frames(file))
     facts: dict[str, Any] = {"spacing": spacing(file), "patient": hashed_patient(file)}
+    facts["modality"] = str(file.get("Modality") or "")
     if file.PhotometricInterpretation == "PALETTE COLOR":
         colours = pydicom.pixels.apply_color_lut(pixels, file)[..., :3]
         return Raster((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8), **facts)
@@ -54,8 +50,7 @@ def decode_dicom(path: Path) -> Raster:
         padding = pixels == np.array(file.get(keyword)).astype(pixels.dtype)
         if not padding.all() and pixels[padding].max(initial=pixels.min()) < pixels[~padding].min():
             pixels = np.where(padding, pixels[~padding].min(), pixels)
-    slope = _number(file, "RescaleSlope", "PixelValueTransformationSequence") or 1.0
-    intercept = _number(file, "RescaleIntercept", "PixelValueTransformationSequence") or 0.0
+    slope, intercept = rescale(file)
     if file.get("ModalityLUTSequence"):
         pixels, slope, intercept = pydicom.pixels.apply_modality_lut(pixels, file), 1.0, 0.0
     return Raster(
@@ -68,10 +63,52 @@ def decode_dicom(path: Path) -> Raster:
     )
 
 
+def is_companion(file: pydicom.Dataset) -> bool:
+    """Whether it only goes with a scan, as outlines, a dose or a report do."""
+    kind = pydicom.uid.UID(file.get("SOPClassUID") or "").name
+    is_imageless = "Rows" not in file and kind and "Image" not in kind
+    return bool(is_imageless or file.get("Modality") in (*_DRAWN, "RTDOSE"))
+
+
+def require_image(path: Path, file: pydicom.Dataset) -> None:
+    if "Rows" not in file:
+        raise no_scan(path, file) if is_companion(file) else EOFError("no image was found in it")
+
+
+def no_scan(path: Path, file: pydicom.Dataset) -> UserError:
+    if (modality := file.get("Modality")) in _DRAWN:
+        return UserError(
+            f"{path} is a DICOM {modality}, which is not read as a mask or as an image. Export "
+            "its structures as one label map on the scan's grid, in NIfTI or NRRD, as 3D Slicer "
+            "can."
+        )
+    kind = pydicom.uid.UID(file.get("SOPClassUID") or "").name
+    return UserError(
+        f"{path} is a DICOM file of a kind that holds no image ({kind}). Move it out of the folder."
+    )
+
+
+def frame_count(file: pydicom.Dataset) -> int:
+    return int(file.get("NumberOfFrames") or 1)
+
+
+def rescale(file: pydicom.Dataset, frame: int = 0) -> tuple[float, float]:
+    """The slope and the intercept, to physical units."""
+    slope = _number(file, "RescaleSlope", "PixelValueTransformationSequence", frame)
+    intercept = _number(file, "RescaleIntercept", "PixelValueTransformationSequence", frame)
+    return slope or 1.0, intercept or 0.0
+
+
+def thickness(file: pydicom.Dataset) -> float | None:
+    """The step between slices, for where their positions do not tell it."""
+    stated = _number(file, "SpacingBetweenSlices", "PixelMeasuresSequence")
+    return abs(stated or _number(file, "SliceThickness", "PixelMeasuresSequence") or 0) or None
+
+
 def spacing(file: pydicom.Dataset) -> tuple[float, float] | None:
     """Millimetres in the patient between rows and between columns."""
-    stated = _steps(_value(file, "PixelSpacing", "PixelMeasuresSequence"))
-    detector = _steps(_value(file, "ImagerPixelSpacing", "FramePixelDataPropertiesSequence"))
+    stated = _steps(value_of(file, "PixelSpacing", "PixelMeasuresSequence"))
+    detector = _steps(value_of(file, "ImagerPixelSpacing", "FramePixelDataPropertiesSequence"))
     # A PixelSpacing that only repeats the detector's has not been corrected (PS3.3 10.7.1.1).
     if detector and stated in (None, detector) and not file.get("PixelSpacingCalibrationType"):
         factor = float(file.get("EstimatedRadiographicMagnificationFactor") or 1)
@@ -95,7 +132,7 @@ def _steps(value: Any) -> tuple[float, float] | None:
     return (float(steps[0]), float(steps[1])) if len(steps) == 2 and steps.min() > 0 else None
 
 
-def _stored_pixels(file: pydicom.FileDataset) -> Shaped[np.ndarray, "height width *rgb"]:
+def stored_frames(file: pydicom.FileDataset) -> Iterator[Shaped[np.ndarray, "height width *rgb"]]:
     syntax = file.file_meta.TransferSyntaxUID
     # pydicom needs plug-ins for these, which archives use most. imagecodecs has them all.
     if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
@@ -107,8 +144,15 @@ def _stored_pixels(file: pydicom.FileDataset) -> Shaped[np.ndarray, "height widt
     elif syntax in (pydicom.uid.JPEGLossless, pydicom.uid.JPEGLosslessSV1):
         codec = imagecodecs.ljpeg_decode
     else:
-        return file.pixel_array  # YBR arrives as RGB
-    pixels = codec(next(pydicom.encaps.generate_frames(file.PixelData, number_of_frames=1)))
+        pixels = file.pixel_array  # YBR arrives as RGB
+        return iter(pixels if frame_count(file) > 1 else [pixels])
+    frames = pydicom.encaps.generate_frames(file.PixelData, number_of_frames=frame_count(file))
+    return (_as_declared(codec(frame), file) for frame in frames)
+
+
+def _as_declared(
+    pixels: Shaped[np.ndarray, "height width *rgb"], file: pydicom.Dataset
+) -> Shaped[np.ndarray, "height width *rgb"]:
     kind = "i" if file.PixelRepresentation == 1 else "u"
     if pixels.dtype.kind != kind:  # The header has the last word on the sign.
         size = max(2, pixels.itemsize)
@@ -122,7 +166,7 @@ def _stored_pixels(file: pydicom.FileDataset) -> Shaped[np.ndarray, "height widt
 def _voi_window(file: pydicom.Dataset) -> functools.partial[np.ndarray] | None:
     centre = _number(file, "WindowCenter", "FrameVOILUTSequence")
     width = _number(file, "WindowWidth", "FrameVOILUTSequence")
-    function = str(_value(file, "VOILUTFunction", "FrameVOILUTSequence")).upper()
+    function = str(value_of(file, "VOILUTFunction", "FrameVOILUTSequence")).upper()
     function = function if function in ("LINEAR_EXACT", "SIGMOID") else "LINEAR"
     if centre is None or width is None or width <= (1 if function == "LINEAR" else 0):
         return None
@@ -142,7 +186,7 @@ def _through_window(
 
 
 def _voi_lut(file: pydicom.Dataset, is_signed: bool) -> functools.partial[np.ndarray] | None:
-    tables = _value(file, "VOILUTSequence", "FrameVOILUTSequence")
+    tables = value_of(file, "VOILUTSequence", "FrameVOILUTSequence")
     return functools.partial(_through_lut, tables[0], file.file_meta, is_signed) if tables else None
 
 
@@ -165,18 +209,18 @@ def _through_lut(
     return levels.astype(np.uint8) if bits == 8 else levels
 
 
-def _value(file: pydicom.Dataset, keyword: str, sequence: str) -> Any:
+def value_of(file: pydicom.Dataset, keyword: str, sequence: str, frame: int = 0) -> Any:
     """An attribute from the top level, or from where enhanced files keep it."""
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        for group in file.get(groups) or ():
-            for item in group.get(sequence) or ():
-                if keyword in item:
-                    return item.get(keyword)
+    own = file.get("PerFrameFunctionalGroupsSequence") or ()
+    for group in (*own[frame : frame + 1], *(file.get("SharedFunctionalGroupsSequence") or ())):
+        for item in group.get(sequence) or ():
+            if keyword in item:
+                return item.get(keyword)
     return file.get(keyword)
 
 
-def _number(file: pydicom.Dataset, keyword: str, sequence: str) -> float | None:
-    value = _value(file, keyword, sequence)
+def _number(file: pydicom.Dataset, keyword: str, sequence: str, frame: int = 0) -> float | None:
+    value = value_of(file, keyword, sequence, frame)
     return None if value in (None, "") else float(np.ravel(value)[0])
 
 

@@ -14,6 +14,8 @@ from hst_jax.errors import UserError
 from hst_jax.io import dicom
 from hst_jax.io.decoding import decode, is_dicom
 from hst_jax.io.raster import OPAQUE, Raster, check_extent, check_finite, split_channels, upright
+from hst_jax.io.volumes.files import open_volume
+from hst_jax.io.volumes.series import open_series
 
 Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
@@ -58,13 +60,17 @@ def _is_rgba(pixels: Shaped[np.ndarray, "height width *channels"]) -> bool:
     return bool(pixels.dtype == np.uint8 or is_opaque)
 
 
-def read_spacing(path: str | os.PathLike[str]) -> tuple[float, float] | None:
-    """Millimetres between rows and between columns. Only DICOM's are trusted: DPI is for print."""
+def read_spacing(path: str | os.PathLike[str]) -> tuple[float, ...] | None:
+    """Millimetres along each axis. Of pictures, only DICOM's are trusted: DPI is for print."""
+    if volume := open_volume(path):
+        return None if volume.is_picture else volume.grid.spacing
     return dicom.spacing(dicom.open_dicom(Path(path))) if is_dicom(Path(path)) else None
 
 
 def read_patient(path: Path) -> str | None:
     """A hash of DICOM's PatientID."""
+    if path.is_dir():
+        return open_series(path).patient
     return dicom.hashed_patient(dicom.open_dicom(path)) if is_dicom(path) else None
 
 

@@ -14,7 +14,7 @@ from hst_jax.io.raster import Raster, upright
 
 # A code is a grey value, or COLOUR + 0xRRGGBB, so that one integer array holds either.
 COLOUR = 1 << 24
-Codes = Integer[np.ndarray, "height width"]
+Codes = Integer[np.ndarray, "*slices height width"]
 Value = int | tuple[int, ...]
 
 MAX_INDEX = 31  # Values up to here are too dark to be meant as brightness.
@@ -72,7 +72,7 @@ class MaskPixels:
             if raster.inverted and raster.pixels.dtype.kind == "u":
                 zero = int(np.iinfo(raster.pixels.dtype).max)
         else:
-            used = _count(raster.pixels)[0].tolist()
+            used = count_codes(raster.pixels)[0].tolist()
             table = np.zeros(len(raster.palette), np.int32)
             table[used] = [code_of(raster.palette[index]) for index in used]
             indices = {int(table[index]): index for index in used}
@@ -84,7 +84,7 @@ class MaskPixels:
         if alpha is not None and alpha.min() < max(alpha.max(), 1):
             codes, zero = _without_transparent(codes, alpha), 0
         codes = np.ascontiguousarray(upright(codes, raster.orientation))
-        values, counts = _count(codes)
+        values, counts = count_codes(codes)
         indices = indices if set(indices) == set(values.tolist()) else {}
         return cls(codes, values, counts, indices, raster.lossy, zero)
 
@@ -102,7 +102,7 @@ class MaskPixels:
         """The codes that fill regions, unlike blur and ringing, which only line their edges."""
         if self.lossy and channels(self.values).max() > NOISE:
             return self._plateaus()
-        inner, counts = _count(self.codes[1:-1, 1:-1][_is_interior(self.codes)])
+        inner, counts = count_codes(self.codes[1:-1, 1:-1][_is_interior(self.codes)])
         totals = self.counts[np.searchsorted(self.values, inner)]
         return inner[counts >= np.maximum(totals / 5, 2)].tolist()
 
@@ -158,7 +158,7 @@ class MaskPixels:
         codes = self.codes[::step, ::step]
         colours = codes[..., None] if codes.dtype == np.uint8 else channels(codes)
         spread = cv2.morphologyEx(colours, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-        values, counts = _count(codes[np.atleast_3d(spread).max(axis=2) <= NOISE / 3])
+        values, counts = count_codes(codes[np.atleast_3d(spread).max(axis=2) <= NOISE / 3])
         least = max(_LEAST_REGION, np.count_nonzero(colours.max(axis=2) > NOISE) / 50)
         plateaus = []
         while len(values):
@@ -258,7 +258,7 @@ def _without_transparent(codes: Codes, alpha: Shaped[np.ndarray, "height width"]
     if not alpha.any():  # an empty layer, or an alpha channel that was never filled in
         return codes if codes.min() < codes.max() else np.zeros_like(codes)
     # Overlays are painted at any opacity, so edges are cut at half of the faintest paint.
-    paints = _count(alpha[1:-1, 1:-1][_is_interior(alpha)])[0]
+    paints = count_codes(alpha[1:-1, 1:-1][_is_interior(alpha)])[0]
     visible = alpha > paints[paints > NOISE].min(initial=alpha.max()) / 2
     return np.where(visible, codes, 0) if codes[visible].any() else visible * np.uint8(255)
 
@@ -270,7 +270,7 @@ def _runs(codes: Integer[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
     return flat[starts], np.diff(starts, append=flat.size)
 
 
-def _count(codes: Integer[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
+def count_codes(codes: Integer[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
     runs, lengths = _runs(codes)
     values, which = np.unique(runs, return_inverse=True)
     return values.astype(np.int64), np.bincount(which, lengths).astype(np.int64)

@@ -21,8 +21,8 @@ PICTURE_SUFFIXES: tuple[str, ...] = (
     ".jp2",
 )
 PICTURE_SUFFIXES += (".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".dcm", ".dicom", ".ima")
-# Found like images, so that they are refused by name and not passed over.
-VOLUME_SUFFIXES = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd")
+VOLUME_SUFFIXES = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".nhdr")
+ARRAY_SUFFIX = re.compile(r"(?:\.npy)?\.(?:npy|npz|h5|hdf5)$", re.IGNORECASE)
 _SUFFIXES = PICTURE_SUFFIXES + VOLUME_SUFFIXES
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"}
 _SYSTEM_NAMES |= {"lost+found"}
@@ -58,6 +58,14 @@ def is_image(path: Path) -> bool:
     return not path.suffix[1:].isalpha() and path.is_file() and is_dicom(path)
 
 
+def holds_arrays(path: Path) -> bool:
+    return bool(ARRAY_SUFFIX.search(path.name))
+
+
+def has_volume_suffix(path: Path) -> bool:
+    return path.name.lower().endswith(VOLUME_SUFFIXES)
+
+
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     """The image files under a folder, sorted, without strays and hidden files."""
     return sorted(filter(is_image, walk(Path(folder))))
@@ -65,7 +73,7 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
 
 def stem(path: str | os.PathLike[str]) -> str:
     """The name without an image suffix. Other dots stay: `1.2.840.7` is all stem."""
-    name = os.path.basename(path)
+    name = ARRAY_SUFFIX.sub("", os.path.basename(path))
     suffix = next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), "")
     return name[: len(name) - len(suffix)]
 
@@ -100,3 +108,8 @@ def some(names: Sequence[object], limit: int = 8) -> str:
     """The first few names, for a message."""
     listed = ", ".join(str(name) for name in names[:limit])
     return listed if len(names) <= limit else f"{listed} and {len(names) - limit} more"
+
+
+def dimensions(sides: Sequence[float] | None) -> str:
+    """A shape or a spacing as it is said: the width first."""
+    return "x".join(f"{side:g}" for side in (sides or ())[::-1])

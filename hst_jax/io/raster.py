@@ -28,6 +28,7 @@ class Raster:
     voi_window: Callable[[np.ndarray], Float32[np.ndarray, "height width"]] | None = None
     voi_lut: Callable[[np.ndarray], Shaped[np.ndarray, "height width"]] | None = None
     spacing: tuple[float, float] | None = None
+    modality: str = ""
     patient: str | None = None  # hashed
 
 
@@ -71,7 +72,9 @@ def check_finite(values: Shaped[np.ndarray, "..."], name: object) -> None:
 
 
 def not_flat(path: Path | str, what: str) -> UserError:
-    return UserError(f"{path} {what}, and only 2D images are read. Save each as a file of its own.")
+    return UserError(
+        f"{path} {what}, where a 2D picture is needed. Save each as a file of its own."
+    )
 
 
 def too_large(path: Path | str) -> UserError:

@@ -20,7 +20,7 @@ from hst_jax.data.nnunet import with_labels
 from hst_jax.data.store import key_of, local_cache, recall, remember
 from hst_jax.errors import UserError
 from hst_jax.io.mask_values import MaskPixels
-from hst_jax.io.names import some
+from hst_jax.io.names import dimensions, some
 from hst_jax.io.png_marks import untouched_predictions
 from hst_jax.parallel import in_parallel
 
@@ -126,8 +126,8 @@ def _align_masks(found: Audit) -> None:
         fact = found.facts[entry.id]
         if fact.mask_shape != fact.shape and not telling.get(entry.id):
             misfits[str(entry.mask)] = (
-                f"{entry.mask} is {fact.mask_shape[1]}x{fact.mask_shape[0]}, but its image is "
-                f"{fact.shape[1]}x{fact.shape[0]}. Export the mask at the image's size."
+                f"{entry.mask} is {dimensions(fact.mask_shape)}, but its image is "
+                f"{dimensions(fact.shape)}. Export the mask at the image's size."
             )
     found.report(misfits)
 

@@ -1,6 +1,7 @@
 """One picture of many pairs, with each mask laid over its image as training will see it."""
 
 import io
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -9,7 +10,9 @@ from PIL import Image, ImageDraw
 
 from hst_jax.data.audit.checks import Audit
 from hst_jax.data.dataset import Sample
+from hst_jax.io.images import as_picture
 from hst_jax.io.overlay import Picture, overlay
+from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
 _SIDE, _CAPTION, _COLUMNS = 192, 16, 8
@@ -33,7 +36,7 @@ def contact_sheet_png(found: Audit, samples: Sequence[Sample]) -> bytes:
 
     height = _SIDE + _CAPTION
     sheet = Image.new("RGB", (_COLUMNS * _SIDE, (places[-1] // _COLUMNS + 1) * height))
-    largest = max(sample.shape[0] * sample.shape[1] for sample in samples)
+    largest = max(math.prod(sample.shape) * sample.channels for sample in samples)
     pictures = in_parallel(_thumbnail, [by_id[name] for name, _ in cells], largest)
     for place, (_, caption), picture in zip(places, cells, pictures, strict=True):
         cell = Image.new("RGB", (_SIDE - 2, height))
@@ -46,7 +49,18 @@ def contact_sheet_png(found: Audit, samples: Sequence[Sample]) -> bytes:
 
 
 def _thumbnail(sample: Sample) -> Picture:
-    size = [max(1, round(side * _SIDE / max(sample.shape))) for side in sample.shape[::-1]]
-    image = cv2.resize(sample.image(), size, interpolation=cv2.INTER_AREA)
-    labels = cv2.resize(sample.mask(), size, interpolation=cv2.INTER_NEAREST_EXACT)
-    return overlay(image, labels)
+    """Of a volume, the slice with the most classes, and among those the most labelled pixels."""
+    mask, index, axis = sample.mask(), 0, 0
+    lengths = np.multiply(sample.shape, sample.spacing() or 1)
+    if mask.ndim == 3:
+        axis = int(np.argmin(mask.shape))
+        planes, lengths = np.moveaxis(mask, axis, 0), np.delete(lengths, axis)
+        counts = np.array([np.bincount(plane.ravel(), minlength=256)[1:IGNORE] for plane in planes])
+        nearness = -np.abs(np.arange(len(planes)) - len(planes) // 2)
+        index = int(np.lexsort([nearness, counts.sum(1), np.count_nonzero(counts, 1)])[-1])
+        mask = planes[index]
+    size = [max(1, round(side * _SIDE / max(lengths))) for side in lengths[::-1]]
+    image = cv2.resize(sample.scan().shown(index, axis), size, interpolation=cv2.INTER_AREA)
+    labels = cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    picture = overlay(as_picture(image), labels)
+    return picture[::-1] if axis else picture  # the head at the top

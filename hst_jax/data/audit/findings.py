@@ -8,7 +8,7 @@ import numpy as np
 from hst_jax.data.audit.checks import Audit
 from hst_jax.data.splits import Splits, crossing, groups_of
 from hst_jax.io.mask_values import COLOUR, MaskSummary
-from hst_jax.io.names import some
+from hst_jax.io.names import dimensions, some
 
 
 def leaks(found: Audit, splits: Splits) -> dict[str, Splits]:
@@ -61,10 +61,11 @@ def leaks_of(kind: str, found: Audit, splits: Splits) -> list[str]:
 def report(found: Audit, splits: Splits | None) -> dict[str, Any]:
     """The content of check.json."""
     listing, classes = found.listing, found.classes
-    sizes = collections.Counter(f"{fact.shape[1]}x{fact.shape[0]}" for fact in found.facts.values())
+    sizes = collections.Counter(dimensions(fact.shape) for fact in found.facts.values())
     encodings = collections.Counter(_encoding(fact.mask) for fact in found.facts.values())
     return {
         "pairs": found.pairs,
+        "channels": max((fact.channels for fact in found.facts.values()), default=0),
         "problems": listing.problems,
         "file_problems": found.file_problems,
         "unpaired": listing.unpaired,
@@ -88,7 +89,7 @@ def summary(found: Audit) -> list[str]:
     listing, lines = found.listing, []
     if found.facts:
         shapes = sorted({tuple(fact.shape) for fact in found.facts.values()}, key=np.prod)
-        first, last = (f"{width}x{height}" for height, width in (shapes[0], shapes[-1]))
+        first, last = dimensions(shapes[0]), dimensions(shapes[-1])
         sizes = f"{len(shapes)} sizes, {first} to {last}" if len(shapes) > 1 else first
         lines.append(f"Data: {found.pairs} pairs ({sizes}).")
     if found.classes and found.pixels:

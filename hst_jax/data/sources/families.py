@@ -15,6 +15,9 @@ from hst_jax.data.sources.folder_names import Place
 from hst_jax.data.sources.matching import Name, form_of
 from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
+from hst_jax.io.raster import Raster
+from hst_jax.io.volumes.files import open_volume
+from hst_jax.io.volumes.volume import Voxels
 
 _FAMILIES_A_FOLDER = 25  # A word that is rarer than one in this many belongs to the id.
 _VOTES, _TRIES = 3, 12
@@ -64,7 +67,10 @@ def sample(items: Sequence[File], count: int) -> list[File]:
 
 def looks_like_mask(path: Path) -> bool | None:
     """A mask is made of a few levels, with others only along their edges. None if it is blank."""
-    raster = decode(path)
+    if path.is_dir():  # a DICOM series
+        return False
+    volume = open_volume(path)
+    raster = Raster(_fullest_plane(volume.read()[..., 0])) if volume else decode(path)
     step = max(1, round(min(raster.pixels.shape[:2]) / _SIDE))
     pixels = raster.pixels[::step, ::step]
     pixels = pixels if raster.palette is None else raster.palette[pixels]
@@ -73,6 +79,11 @@ def looks_like_mask(path: Path) -> bool | None:
     grey = grey.round() if pixels.dtype == np.uint8 else grey
     grey = np.nan_to_num(grey.astype(np.float32), posinf=0, neginf=0)
     return _is_flat(grey) if np.ptp(grey) else None
+
+
+def _fullest_plane(voxels: Voxels) -> Shaped[np.ndarray, "rows columns"]:
+    planes = np.moveaxis(voxels, np.argmin(voxels.shape), 0)
+    return max(planes, key=lambda plane: np.count_nonzero(plane != plane[0, 0]))
 
 
 def _is_flat(plane: Shaped[np.ndarray, "height width"]) -> bool:

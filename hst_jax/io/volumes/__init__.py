@@ -1,0 +1,1 @@
+"""Volume files: a module for each format, behind `files.open_volume`."""
