@@ -112,3 +112,18 @@ def test_the_gradient_is_right_at_a_logit_of_zero(name):
         lambda logits: {"structure": structure, "dice_ce": dice_ce}[name](logits[0], labels[0]),
         np.zeros((*labels.shape, 1), np.float32),
     )
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_batch_dice_ce_pools_the_pixels_of_all_images(outputs):
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(3, 6, 5, outputs)).astype(np.float32)
+    labels = random.integers(max(outputs, 2), size=(3, 6, 5))
+    labels[0], labels[1, :2] = 0, 255
+    every = np.concatenate([0 * logits, logits], -1) if outputs == 1 else logits
+    known = labels != 255
+    predicted = np.exp(every[known]) / np.exp(every[known]).sum(-1, keepdims=True)
+    truth = np.eye(every.shape[-1])[labels[known]]
+    dice = (2 * (predicted * truth).sum(0) + 1) / ((predicted + truth).sum(0) + 1)
+    expected = -np.log(predicted[truth > 0]).mean() + 1 - dice[1:].mean()
+    assert losses.batch_dice_ce(logits, labels, ignore=255) == pytest.approx(expected, rel=1e-5)

@@ -66,7 +66,7 @@ def make_optimizer(
             optax.stateless(slow_down),
         )
 
-    def update(*arguments: Any, length: Int[Array, ""]) -> tuple[PyTree, optax.OptState]:
+    def update(*arguments: Any, length: Int[ArrayLike, ""]) -> tuple[PyTree, optax.OptState]:
         return chain(length).update(*arguments)
 
     return optax.GradientTransformationExtraArgs(chain(1).init, update)  # type: ignore[arg-type]

@@ -48,6 +48,7 @@ def make_trainer(
         # Accelerators round float32 products to fewer bits, unless told not to.
         matmul_precision="highest" if compute.precision == "float32" else None,
         bounded_updates=True,
+        length=settings.train.steps,
         mesh=mesh,
     )
 

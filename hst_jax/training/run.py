@@ -40,7 +40,7 @@ from hst_jax.training.loop import Loop
 from hst_jax.training.memory import GIB, check_batch_divides, compile_to_fit, is_out_of_memory
 from hst_jax.training.planning import planned
 from hst_jax.training.progress import Progress
-from hst_jax.training.start import open_state, record, with_length
+from hst_jax.training.start import open_state, record
 from hst_jax.training.step import Trainer
 from hst_jax.training.validation import Validator
 
@@ -210,7 +210,7 @@ def _fit(
     if timed:
         step_seconds = budget.seconds_a_step(step, state, batches_of(range(budget.MOST_TIMED)))
         settings = timed.fitted(settings, step_seconds, validator.seconds(state))
-        state, validator.settings = with_length(state, trainer, settings.train.steps), settings
+        state, validator.settings = trainer.with_length(state, settings.train.steps), settings
         record(run, settings, chosen, dataset)
     parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
     say(

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from flax import traverse_util
 
@@ -40,16 +39,12 @@ def open_state(
     state = checkpoints.restore_latest(trainer.abstract_state)
     if state is not None:
         say(f"resumed from step {int(state.step)}")
+        state = trainer.with_length(state, settings.train.steps)
     else:
         with hosts.leader_first():
             given = (_from_run if settings.init_from else _pretrained)(trainer, settings)
         state = trainer.init(traverse_util.unflatten_dict(given))
-    return with_length(state, trainer, settings.train.steps)
-
-
-def with_length(state: TrainState, trainer: Trainer, steps: int) -> TrainState:
-    place = trainer.shardings.length
-    return state._replace(length=jax.make_array_from_callback((), place, lambda _: np.int32(steps)))
+    return state
 
 
 def record(run: Run, settings: Settings, chosen: Collection[str], dataset: Dataset) -> None:

@@ -59,6 +59,7 @@ class Trainer:
         matmul_precision: JAX's name for how far an accelerator may round float32 products.
         bounded_updates: the optimiser's updates are all finite or none, given finite gradients, as
             AdamW's are. One number of each array then stands for it, which spares a pass.
+        length: the run's steps, which the state carries and gives to an optimiser that takes it.
         mesh: the devices; by default all of every host.
     """
 
@@ -72,6 +73,7 @@ class Trainer:
     frozen: Callable[[ParamPath], bool] | None = None
     matmul_precision: str | None = None
     bounded_updates: bool = False
+    length: int = 0
     mesh: Mesh = dataclasses.field(default_factory=global_mesh)
 
     def __post_init__(self) -> None:
@@ -96,7 +98,11 @@ class Trainer:
         unoptimised = jax.jit(create, compiler_options={"xla_backend_optimization_level": 0})
         with jax.default_device(host_device()):
             state = unoptimised(np.uint32(self.seed), variables)
-        return jax.tree.map(place, state, self.shardings)
+        return self.with_length(jax.tree.map(place, state, self.shardings), self.length)
+
+    def with_length(self, state: TrainState, steps: int) -> TrainState:
+        length = jax.make_array_from_callback((), self.shardings.length, lambda _: np.int32(steps))
+        return state._replace(length=length)
 
     @functools.cached_property
     def step(self) -> Any:

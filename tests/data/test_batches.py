@@ -6,16 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hst_jax.config.augmentation import Augmentation
+from hst_jax.config.plan import Plan
 from hst_jax.data.augment import augment
 from hst_jax.data.pipeline import training_batches
+from hst_jax.data.sampling import Sampler
+from tests.data.in_memory import InMemory, only
 
 SEEDS = st.integers(0, 2**32 - 1)
 DEFAULT = Augmentation()
 FLIPS = {"flip_horizontal": True, "flip_vertical": True, "quarter_turns": True}
-
-
-def only(**limits):
-    return Augmentation(**dict.fromkeys(vars(DEFAULT), 0) | {"probability": 1} | limits)
 
 
 def painted():
@@ -27,12 +26,31 @@ def painted():
 
 @given(SEEDS)
 def test_image_and_mask_move_together(seed):
-    motion = only(**FLIPS, rotation=180, scale=0.4, shift=0.2)
+    motion = only(**FLIPS, rotation=180, scale=0.4, shift=0.2, elastic=0.1)
     image, mask = augment(*painted(), motion, np.random.default_rng(seed))
     drawn = mask[..., None] == [1, 2, 255]
     assert set(np.unique(mask)) <= {0, 1, 2, 255}
     assert drawn[image > 0.8 * 255].all()
     assert not drawn[image < 0.2 * 255].any()
+
+
+@given(st.booleans(), st.booleans(), st.booleans())
+def test_the_stored_flips_are_those_that_training_draws(horizontal, vertical, turns):
+    image, mask = painted()
+    limits = only(flip_horizontal=horizontal, flip_vertical=vertical, quarter_turns=turns)
+    drawn = {augment(image, mask, limits, np.random.default_rng(i))[1].tobytes() for i in range(60)}
+    seen = [axes for axes in [(0,), (1,), (0, 1)] if np.flip(mask, axes).tobytes() in drawn]
+    assert list(limits.flips) == seen
+
+
+@pytest.mark.parametrize("key", ["gamma", "blur", "noise", "elastic"])
+def test_a_further_change_strikes_some_examples_and_only_bending_moves_the_mask(key):
+    image, mask = painted()
+    image = np.tile(image // 2 + 60, 2)
+    limits = only(**{key: 1.0 if key == "blur" else 0.1})
+    drawn = [augment(image, mask, limits, np.random.default_rng(i)) for i in range(100)]
+    assert 8 < sum((each != image).any() for each, _ in drawn) < 35
+    assert any((each != mask).any() for _, each in drawn) == (key == "elastic")
 
 
 def test_flips_and_turns_give_the_eight_exact_symmetries():
@@ -57,10 +75,14 @@ def test_colour_changes_of_greys_follow_the_formula_and_never_wrap(dtype, channe
     np.testing.assert_allclose(image, expected.clip(0, white), atol=1)
 
 
-def batches(augmentation, steps, slots, seed=0):
+def sampler(augmentation):
     image, _ = painted()
-    source = [{"image": image, "mask": np.full((48, 48), i, np.uint8)} for i in range(10)]
-    return list(training_batches(source, augmentation, seed, 4, steps, slots))
+    cases = [(image[None], np.full((1, 48, 48), i, np.uint8)) for i in range(10)]
+    return Sampler(InMemory(cases), Plan(shape=(48, 48)), augmentation)
+
+
+def batches(augmentation, steps, slots, seed=0):
+    return list(training_batches(sampler(augmentation), seed, 4, steps, slots))
 
 
 def test_each_epoch_holds_every_example_once_in_a_new_order():
@@ -78,11 +100,9 @@ def test_an_example_depends_only_on_seed_step_and_slot():
 
 
 def test_batches_are_placed_before_they_are_asked_for():
-    image, mask = painted()
     placed = threading.Semaphore(0)
-    source = [{"image": image, "mask": mask}]
     stream = training_batches(
-        source, DEFAULT, 0, 2, range(9), range(2), lambda _: [placed.release()]
+        sampler(DEFAULT), 0, 2, range(9), range(2), lambda _: [placed.release()]
     )
     next(stream)
     assert all(placed.acquire(timeout=60) for _ in range(3))

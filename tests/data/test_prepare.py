@@ -10,12 +10,15 @@ from etils import epath
 from PIL import Image
 
 from hst_jax.config.data import DataSettings
+from hst_jax.config.plan import Plan
 from hst_jax.data import prepare as preparing
 from hst_jax.data.dataset import Sample, load_dataset
-from hst_jax.data.prepare import prepare
+from hst_jax.data.sampling import Sampler
+from hst_jax.data.working import working_levels
 from hst_jax.errors import UserError
-from hst_jax.io.images import as_picture, to_working_size
+from hst_jax.io.images import as_fractions
 from tests.data.builders import load, pair, save, seed_of, write_pairs
+from tests.data.in_memory import only
 
 
 @pytest.fixture
@@ -25,38 +28,47 @@ def settings(tmp_path):
     return DataSettings(root=str(root), size=24, cache_dir=str(tmp_path / "cache"))
 
 
+def prepare(dataset, settings):
+    return preparing.prepare(dataset, settings, Plan(shape=(settings.size,) * 2))
+
+
 def assert_holds(sources, dataset, size):
     assert sources.keys() == {"train", "validation"}
     for split, source in sources.items():
         assert len(source) == len(dataset.splits[split])
-        with ThreadPoolExecutor(4) as pool:
-            records = list(pool.map(source.__getitem__, range(len(source))))
-        for record, sample in zip(records, dataset.splits[split], strict=True):
-            mask = Image.fromarray(sample.mask())
-            mask = mask.resize((size, size), Image.Resampling.NEAREST) if split == "train" else mask
-            assert record["id"] == sample.id
-            np.testing.assert_array_equal(record["mask"], np.asarray(mask), strict=True)
-            expected = to_working_size(sample.image(), size)
-            np.testing.assert_array_equal(as_picture(record["image"]), expected, strict=True)
-        assert len({(each["image"].dtype, each["image"].shape) for each in records}) == 1
+        for case, sample in enumerate(dataset.splits[split]):
+            expected = working_levels(sample.scan(), Plan(shape=(size, size)))
+            np.testing.assert_array_equal(source.levels(case), expected, strict=True)
+            if split == "validation":
+                np.testing.assert_array_equal(source.truth(case), sample.mask(), strict=True)
+                continue
+            mask = np.asarray(Image.fromarray(sample.mask()).resize((size, size), Image.NEAREST))
+            np.testing.assert_array_equal(source.labels(case), mask[None], strict=True)
+            label, _, *place = source.points(case).T
+            assert len(label) == min(mask.sum(), 1000)
+            assert (mask[*place] == label).all()
 
 
-def test_records_equal_what_prediction_sees(settings, monkeypatch):
-    monkeypatch.setattr(preparing, "_RECORDS_PER_SHARD", 4)
+def test_cases_equal_what_prediction_sees(settings):
     dataset = load_dataset(settings)
     assert_holds(prepare(dataset, settings), dataset, 24)
 
 
-@pytest.mark.parametrize(("grey", "dtype", "channels"), [(False, "u1", 3), (True, "u2", 1)])
-def test_a_set_of_one_kind_travels_in_its_fewest_bytes(settings, tmp_path, grey, dtype, channels):
+@pytest.mark.parametrize(
+    ("greys", "dtype", "channels"), [(0, "u1", 3), (6, "u2", 3), (12, "u2", 1)]
+)
+def test_a_set_travels_in_its_fewest_bytes(settings, tmp_path, greys, dtype, channels):
     for seed in range(12):
         image = pair(seed)[0]
-        save(tmp_path / f"data/images/{seed}.png", image[..., 0] if grey else image)
-    dataset = load_dataset(settings)
-    sources = prepare(dataset, settings)
-    assert_holds(sources, dataset, 24)
-    image = sources["train"][0]["image"]
-    assert (image.dtype, image.shape) == (dtype, (24, 24, channels))
+        save(tmp_path / f"data/images/{seed}.png", image[..., 0] if seed < greys else image)
+    source = prepare(load_dataset(settings), settings)["train"]
+    sampler = Sampler(source, Plan(shape=(24, 24)), only())
+    for case in range(len(source)):
+        image, _ = sampler.example(case, np.random.default_rng(0))
+        assert (image.dtype, image.shape) == (dtype, (24, 24, channels))
+        np.testing.assert_allclose(
+            as_fractions(image) - as_fractions(source.levels(case)[0]), 0, atol=1e-6
+        )
 
 
 def test_changed_files_and_settings_are_never_served_stale(settings, tmp_path):
@@ -70,7 +82,7 @@ def test_changed_files_and_settings_are_never_served_stale(settings, tmp_path):
 
 
 def test_an_interrupted_preparation_leaves_nothing_in_use(settings, tmp_path, monkeypatch):
-    dataset, read = load_dataset(settings), Sample.image
+    dataset, read = load_dataset(settings), Sample.scan
 
     def interrupt(sample):
         if sample is dataset.splits["validation"][0]:
@@ -78,10 +90,10 @@ def test_an_interrupted_preparation_leaves_nothing_in_use(settings, tmp_path, mo
         return read(sample)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Sample, "image", interrupt)
+        patch.setattr(Sample, "scan", interrupt)
         with pytest.raises(KeyboardInterrupt):
             prepare(dataset, settings)
-    assert not list(tmp_path.rglob("*array_record*"))
+    assert not list(tmp_path.rglob("*.bin"))
     assert_holds(prepare(dataset, settings), dataset, 24)
 
 
@@ -100,27 +112,14 @@ def test_a_killed_preparation_is_cleared_away(settings, tmp_path):
 import os
 from hst_jax.config.data import DataSettings
 from hst_jax.data import dataset, prepare
-prepare.tfds.core.DatasetInfo = lambda **_: os._exit(9)
-prepare.prepare(dataset.load_dataset({settings!r}), {settings!r})
+prepare.np.save = lambda *_: os._exit(9)
+prepare.prepare(dataset.load_dataset({settings!r}), {settings!r}, prepare.Plan(shape=(24, 24)))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
-    assert list(tmp_path.glob("cache/prepared/.*partial*/*array_record*"))
+    assert list(tmp_path.glob("cache/prepared/.*partial*/*.bin"))
     dataset = load_dataset(settings)
     assert_holds(prepare(dataset, settings), dataset, 24)
     assert not list(tmp_path.glob("cache/prepared/.*partial*"))
-
-
-@pytest.mark.full
-def test_a_set_above_1_gb_needs_no_tensorflow(settings, tmp_path):
-    write_pairs(tmp_path / "data", names=range(120))
-    large = DataSettings(**{**vars(settings), "size": 2000})
-    source = prepare(load_dataset(large), large)["train"]
-    shards = list(tmp_path.rglob("*train.array_record*"))
-    assert sum(shard.stat().st_size for shard in shards) > 2**30
-    assert source[len(source) - 1]["image"].shape == (2000, 2000, 3)
-    assert "tensorflow" not in sys.modules
-    for shard in shards:
-        shard.unlink()
 
 
 def test_a_bucket_serves_only_finished_copies(settings, tmp_path):
@@ -131,7 +130,10 @@ def test_a_bucket_serves_only_finished_copies(settings, tmp_path):
     assert not preparing.fetch(bucket, elsewhere)
     preparing.publish(next(tmp_path.glob("cache/prepared/[!.]*")), bucket)
     assert preparing.fetch(bucket, elsewhere)
-    sources = {name: preparing.PreparedSplit(elsewhere, name) for name in ("train", "validation")}
+    sources = {
+        name: preparing.PreparedSplit(elsewhere, name, dataset.splits[name])
+        for name in ("train", "validation")
+    }
     assert_holds(sources, dataset, 24)
 
 

@@ -17,7 +17,7 @@ def trainer(spec, *changes):
 
 def test_the_rate_warms_up_linearly_then_follows_a_cosine():
     def warmup_cosine(peak, steps, warmup):
-        return rate_schedule(Recipe(learning_rate=peak, steps=steps, warmup=warmup))
+        return rate_schedule(Recipe(learning_rate=peak, warmup=warmup), steps)
 
     rates = np.asarray(warmup_cosine(2.0, 100, 0.04)(np.arange(100)))
     np.testing.assert_allclose(rates[:5], [0.4, 0.8, 1.2, 1.6, 2.0], rtol=1e-6)
@@ -55,7 +55,7 @@ def test_updates_are_pytorchs_adamw_with_a_group_for_each_rate(preset):
     state, random = optimizer.init(params), np.random.default_rng(0)
     for _ in range(6):
         gradients = jax.tree.map(lambda x: random.normal(size=x.shape).astype("f"), params)
-        updates, state = optimizer.update(gradients, state, params)
+        updates, state = optimizer.update(gradients, state, params, length=np.int32(6))
         params = jax.tree.map(np.add, params, updates)
         for name, tensor in theirs.items():
             tensor.grad = torch.tensor(gradients[name]["kernel"])
@@ -71,7 +71,7 @@ def test_the_first_update_is_adamw_with_a_lower_rate_for_pretrained_layers():
     layer = {"kernel": noise(2, 2), "bias": noise(2)}
     params = {"encoder0": layer, "encoder0_deformable": layer}
     updates, _ = optimizer.update(
-        jax.tree.map(np.ones_like, params), optimizer.init(params), params
+        jax.tree.map(np.ones_like, params), optimizer.init(params), params, length=np.int32(4)
     )
     for (module, name), update in traverse_util.flatten_dict(updates).items():
         rate = 2e-3 * (0.2 if module == "encoder0" else 1)
@@ -83,6 +83,8 @@ def test_the_first_update_is_adamw_with_a_lower_rate_for_pretrained_layers():
 def test_only_pretrained_weights_are_frozen(pretrained):
     built = trainer("demo:best,cpu", f"model.pretrained={pretrained}")
     params = {"embedding": {"kernel": noise(2, 2)}}
-    updates, _ = built.optimizer.update(params, built.optimizer.init(params), params)
+    updates, _ = built.optimizer.update(
+        params, built.optimizer.init(params), params, length=np.int32(4)
+    )
     assert built.frozen(("embedding", "kernel")) == bool(pretrained)
     assert np.any(updates["embedding"]["kernel"]) != bool(pretrained)

@@ -149,10 +149,3 @@ def test_arguments_of_any_kind_tell_two_losses_apart(weights):
         for x in ([1, 0], [1, 0], [0, 1])
     )
     assert first == again != other
-
-
-@pytest.mark.parametrize(("axes", "count"), [(None, 1), ((1, 2, 3), 4)])
-def test_a_loss_that_spans_the_batch_is_not_divided(tmp_path, capsys, axes, count):
-    tight = config({"train.steps": 1, "compute.memory_gib": 1e-6})
-    hst_jax.train(tight, tmp_path, model=nn.Conv(1, (1, 1)), loss=lambda x, _: x.std(axes))
-    assert f"micro-batches: {count}," in capsys.readouterr().out

@@ -23,7 +23,7 @@ def set_up(spec, devices, *changes):
     overrides = [f"--config.{change}" for change in changes]
     trainer, _ = trainer_for(spec, overrides, sharding.mesh_of(jax.devices()[:devices]))
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), trainer.abstract_state)
-    state = zeros._replace(params=random_params(trainer.model, IMAGES))
+    state = zeros._replace(params=random_params(trainer.model, IMAGES), length=np.int32(4))
     return trainer, jax.device_put(state, trainer.shardings)
 
 
@@ -76,7 +76,7 @@ def spoil_last_number(updates, _):
     ("optimizer", "bounded"),
     [
         (optax.stateless(spoil_last_number), False),
-        (make_optimizer(Recipe(steps=0), lambda _: 1), True),
+        (make_optimizer(Recipe(), lambda _: 1), True),  # of no steps
     ],
 )
 def test_a_non_finite_update_of_finite_gradients_is_not_applied(optimizer, bounded):
@@ -89,14 +89,17 @@ def test_a_non_finite_update_of_finite_gradients_is_not_applied(optimizer, bound
     jax.tree.map(np.testing.assert_array_equal, after.params, before)
 
 
-def test_a_step_is_plain_gradient_descent_for_any_module_and_channel_count():
+@pytest.mark.parametrize("loss", [losses.dice, losses.batch_dice_ce])
+def test_micro_batches_are_plain_gradient_descent_for_any_module_and_loss(loss):
     images, model = IMAGES[..., :2], nn.Conv(1, (3, 3))
-    trainer = hst_jax.Trainer(model, optax.sgd(0.1), (32, 32, 2), losses.dice, micro_batches=2)
+    trainer = hst_jax.Trainer(model, optax.sgd(0.1), (32, 32, 2), loss, micro_batches=2)
     params = random_params(model, images)
-    gradients = jax.grad(
-        lambda p: losses.dice(model.apply({"params": p}, images), BATCH["mask"]).mean()
+    batch = {"image": images, "mask": BATCH["mask"] * (np.arange(8) % 2)[:, None, None]}
+    value, gradients = jax.value_and_grad(
+        lambda p: loss(model.apply({"params": p}, images), batch["mask"]).mean()
     )(params)
-    after, _ = trainer.step(trainer.init({"params": params}), BATCH | {"image": images})
+    after, result = trainer.step(trainer.init({"params": params}), batch)
+    assert result.loss == pytest.approx(value, rel=1e-5)
     for name, param in params.items():
         np.testing.assert_allclose(after.params[name], param - 0.1 * gradients[name], atol=1e-6)
 

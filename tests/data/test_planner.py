@@ -1,0 +1,120 @@
+import json
+
+import numpy as np
+import pytest
+
+import hst_jax
+from hst_jax.cli import main
+from hst_jax.config.hardware import open_keys
+from hst_jax.config.plan import STANDARD
+from hst_jax.config.settings import Settings
+from hst_jax.data.working import working_levels
+from hst_jax.training.planning import planned
+from tests.data import shapes_to_learn as sets
+
+
+def plan_for(root, *keys, spec="custom"):
+    config = hst_jax.get_config(spec, [f"--config.{key}" for key in (f"data.root={root}", *keys)])
+    settings = Settings.from_dict(config.to_dict())
+    return planned(settings, open_keys(config), hst_jax.load_data(config)).settings
+
+
+@pytest.fixture(scope="module")
+def blobs(tmp_path_factory):
+    return sets.blobs(tmp_path_factory.mktemp("blobs"))
+
+
+@pytest.fixture(scope="module")
+def lines(tmp_path_factory):
+    return sets.lines(tmp_path_factory.mktemp("lines"))
+
+
+def test_large_objects_get_the_pretrained_model_whole_with_every_flip(blobs):
+    settings = plan_for(blobs)
+    assert settings.model == hst_jax.get_config("kvasir:best,cpu").model.to_dict()
+    assert (settings.plan.crops, settings.plan.intensity) == (False, ())
+    assert len(settings.augment.flips) == 3
+    assert settings.train.minutes == 15
+
+
+def test_oblong_images_keep_their_ratio(tmp_path):
+    rows, columns = plan_for(sets.blobs(tmp_path, (160, 400))).plan.shape
+    assert columns / rows == pytest.approx(2.5, rel=0.15)
+
+
+@pytest.mark.parametrize("model", ["", "hst_mrf", "mt_unet"])
+def test_thin_structures_get_crops_at_a_resolution_that_holds_them(lines, model):
+    settings = plan_for(lines, spec=f"custom:{model}")
+    assert settings.model["name"] == (model or "unet")
+    assert settings.plan.crops
+    assert settings.plan.zoom >= 0.9
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (1, 0), (1, 1)])
+def test_a_class_is_never_mirrored_into_its_twin(tmp_path, labels):
+    flips = plan_for(sets.lungs(tmp_path, labels=labels)).augment.flips
+    assert any(1 in axes for axes in flips) == (labels == (1, 1))
+
+
+def test_one_tissue_reads_the_same_in_every_ct_slice(tmp_path):
+    root = sets.ct_slices(tmp_path)
+    plan = plan_for(root, f"plan.shape={128},{128}").full_plan
+    samples = hst_jax.load_data(hst_jax.get_config("custom", [f"--config.data.root={root}"]))
+    means = [
+        working_levels(sample.scan(), plan)[0][sample.mask() > 0].mean() / 65535
+        for sample in samples.splits["train"]
+    ]
+    assert np.ptp(means) < 0.01
+    assert np.mean(means) == pytest.approx(0.5, abs=0.05)
+
+
+def test_ct_gets_one_window_and_mr_a_rule_for_each_volume(tmp_path):
+    assert plan_for(sets.volumes(tmp_path / "mr")).plan.intensity == (STANDARD,)
+    ((low, high),) = plan_for(sets.volumes(tmp_path / "ct", is_ct=True)).plan.intensity
+    assert -100 < low < 30 < 90 < high < 200
+
+
+@pytest.mark.parametrize(
+    ("spacing", "axis", "context"), [((1, 1, 1), 0, 3), ((1, 1, 3), 0, 1), ((3, 1, 1), 2, 1)]
+)
+def test_volumes_are_sliced_as_they_were_acquired(tmp_path, spacing, axis, context):
+    plan = plan_for(sets.volumes(tmp_path, spacing)).plan
+    assert (plan.axis, plan.context, plan.spacing) == (axis, context, (1, 1))
+
+
+def test_a_key_that_is_set_wins_even_at_its_presets_value(lines, tmp_path):
+    default = hst_jax.get_config("custom").train.learning_rate
+    settings = plan_for(lines, f"train.learning_rate={default}", "plan.zoom=0.5", "train.steps=7")
+    train = settings.train
+    assert (train.learning_rate, settings.plan.zoom, train.steps, train.minutes) == (
+        default,
+        0.5,
+        7,
+        0,
+    )
+    settings = plan_for(sets.lungs(tmp_path), "augment.flip_horizontal=true")
+    assert settings.augment.flip_horizontal
+    assert "you set augment.flip_horizontal" in " ".join(settings.reasons)
+
+
+def test_a_given_size_is_the_square_of_a_whole_picture(lines):
+    plan = plan_for(lines, "data.size=320").full_plan
+    assert (plan.shape, plan.crops, plan.intensity) == ((320, 320), False, ())
+
+
+def test_without_pretrained_weights_the_model_is_one_that_needs_none(blobs):
+    assert plan_for(blobs, "model.pretrained=").model == plan_for(blobs, spec="custom:unet").model
+
+
+@pytest.mark.parametrize("spec", ["kvasir", "covid_ct:best,cpu", "demo"])
+def test_a_papers_config_leaves_nothing_to_the_plan(spec):
+    assert not open_keys(hst_jax.get_config(spec))
+
+
+def test_check_shows_the_plan_that_training_takes(lines, tmp_path, capsys):
+    assert main(["check", f"--data={lines}", f"--out={tmp_path}", "--config.train.minutes=2"]) == 0
+    shown, settings = capsys.readouterr().out, plan_for(lines, "train.minutes=2")
+    plan, flat = json.loads((tmp_path / "check.json").read_text())["plan"], settings.flat()
+    for decision in plan.values():
+        assert decision["reason"] in " ".join(shown.split())
+        assert decision["keys"] == json.loads(json.dumps({k: flat[k] for k in decision["keys"]}))
