@@ -11,6 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict, FieldReference
 
 from hst_jax.config.data import DataSettings
+from hst_jax.config.hardware import open_keys
+from hst_jax.config.models import UNetOptions
 from hst_jax.errors import UserError, unknown_name
 
 _PREFIX = "--config."
@@ -27,6 +29,11 @@ def apply_changes(config: ConfigDict, changes: Mapping[str, Any]) -> None:
 def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
     """Apply `--config.KEY=VALUE` or `--config.KEY VALUE`, reading each value as its key's type."""
     texts = _split_arguments(arguments)
+    if "model.name" in open_keys(config):  # the plan may choose the U-Net, and print its keys
+        with config.model.unlocked():
+            for key, default in dataclasses.asdict(UNetOptions()).items():
+                if f"model.{key}" in texts and key not in config.model:
+                    config.model[key] = default
     typed = {key: _parse(key, text, _type_of(config, key)) for key, text in texts.items()}
     apply_changes(config, typed)
     # A preset's step count would otherwise silently win over the epochs that the user typed.

@@ -24,6 +24,7 @@ _GRIDS = tuple(round(8 * 2 ** (step / 2)) for step in range(19))  # cells along 
 _THICK_SLICES = 1.5  # times the finest spacing
 _AIR = -400  # HU; no other scan has values so far below zero
 _CONSISTENT = 0.9  # the share of cases that makes a rule
+_UPRIGHT = 0.3  # unevenly lit retinas reach 0.2
 _ASIDE = 0.04  # of the image; a smaller offset tells no side
 
 
@@ -31,7 +32,7 @@ class Channel(NamedTuple):
     modality: str  # "CT" also where only the values say so
     is_8_bit: bool
     window: tuple[float, float]  # the foreground's 0.5th and 99.5th percentiles, over the set
-    is_calibrated: bool  # the foreground's values agree between cases, unless each is standardised
+    is_calibrated: bool  # standardising would not make the foreground's values agree much better
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,7 +188,7 @@ def _channel(cases: list[_Measured], channel: int) -> Channel:
         modality=max(sorted(set(names)), key=names.count),
         is_8_bit=all(case.is_8_bit for case in cases),
         window=tuple(np.percentile(np.concatenate(values), (0.5, 99.5)).tolist()),
-        is_calibrated=bool(as_stored.std() <= standardised.std()),
+        is_calibrated=bool(0.8 * as_stored.std() <= standardised.std()),
     )
 
 
@@ -207,8 +208,10 @@ def _is_sided(cases: list[_Measured], labels: list[int], axis: int) -> bool:
 
 
 def _are_upright(thumbnails: Float[np.ndarray, "n 16 16"]) -> bool:
-    """Nearly every image is more like the others than like the others upside down."""
-    tilts = (thumbnails - thumbnails[:, ::-1]).reshape(len(thumbnails), -1)
+    """Top and bottom differ in the same way in most images, and by more than uneven light does."""
+    flat = thumbnails.reshape(len(thumbnails), -1)
+    tilts = flat - thumbnails[:, ::-1].reshape(flat.shape)
+    strength = tilts.std(1) / (flat.std(1) + 1e-9)
     tilts /= np.linalg.norm(tilts, axis=1, keepdims=True) + 1e-9
     likeness = (tilts * (tilts.sum(0) - tilts)).sum(1) / max(len(tilts) - 1, 1)
-    return bool(np.mean(likeness > 0.1) >= _CONSISTENT)
+    return bool(np.median(likeness * strength) > _UPRIGHT)

@@ -16,7 +16,9 @@ from hst_jax.config.settings import Settings
 from hst_jax.data.facts import Channel, Facts
 
 MINUTES = 15.0
-_KEPT_WHOLE = 0.9  # the truth's Dice that a whole, shrunk image must keep
+_KEPT_WHOLE = 0.85  # the truth's Dice that a whole, shrunk image must keep
+_KEPT_IN_A_HURRY = 0.97
+_HURRY = 6  # minutes, on a CPU
 _SMALLEST_PRETRAINED = 96  # px; smaller images are nothing like what the encoder saw
 _SMALLEST_WORKING = 160  # px; a coarse mask does not make the image's texture needless
 _SQUARE = 1.25  # up to this ratio of sides, quarter turns are worth more than the ratio
@@ -41,8 +43,8 @@ class _Means(NamedTuple):
 
 
 _MEANS = {
-    "cpu": _Means(0.97, (96, 192), 2**16, (4, 8)),
-    "gpu": _Means(0.99, (192, 384), 2**20, (8, 32)),
+    "cpu": _Means(0.985, (96, 192), 2**16, (4, 8)),
+    "gpu": _Means(0.995, (192, 384), 2**20, (8, 32)),
 }
 
 
@@ -56,7 +58,6 @@ class Planner:
         self.decisions: dict[str, dict[str, Any]] = {}
         self._facts, self._setting, self._means = facts, setting, _MEANS[setting.size]
         self._set = settings.flat().keys() - set(still_open)
-        self._has_model = any(key.startswith("model.") for key in self._set)
         self._choose_model()
         self._choose_view()
         self._choose_intensity()
@@ -79,38 +80,45 @@ class Planner:
         line = f"{topic.capitalize()}: {reason} {as_arguments(values).replace('--config.', '')}"
         self.settings = self.settings.with_keys({"reasons": (*self.settings.reasons, line)})
 
+    def _is_hurried(self) -> bool:
+        return self._setting.size == "cpu" and 0 < self.settings.train.minutes < _HURRY
+
     def _choose_model(self) -> None:
+        own = {k: x for k, x in self.settings.model.items() if f"model.{k}" in self._set}
+        preset, reason = self._model_for(own)
+        keys = preset_keys(preset, self._setting.size) if preset else {"model": self.settings.model}
+        if (earlier := self._setting.earlier_model) and not own.keys() - {"pretrained"}:
+            keys["model"] = earlier
+        keys["model"] = keys["model"] | own
+        self._decide("model", {"model.name": keys["model"]["name"]}, reason, keys)
+
+    def _model_for(self, own: dict[str, Any]) -> tuple[str, str]:
+        """A preset, or none to keep the config's. `own` has the `model.*` keys that are set."""
         facts, settings = self._facts, self.settings
-        name, unshown = "unet", {}
-        grid = settings.data.size / logit_stride(settings.model)
-        only_no_weights = {key for key in self._set if key.startswith("model.")} == {
-            "model.pretrained"
-        } and not settings.model["pretrained"]
-        if set(MODELS) & set(settings.presets) or (self._has_model and not only_no_weights):
-            name, reason = "", "It is the one that the config names."
-        elif earlier := self._setting.earlier_model:
-            name, reason = "", "It is that of the weights to fine-tune."
-            if earlier["name"] == "unet":
-                unshown = preset_keys("unet", self._setting.size)
-            unshown["model"] = earlier
-        elif only_no_weights:
-            reason = "A small U-Net needs no pretrained weights."
-        elif facts.is_volume:
-            reason = "A small U-Net sees many more slices in the time than a pretrained model."
-        elif len(facts.channels) not in (1, 3) or max(facts.shape) < _SMALLEST_PRETRAINED:
-            reason = "A small U-Net suits these images, which are unlike a pretrained model's."
-        elif (kept := facts.kept_at(grid)) < _KEPT_WHOLE:
-            reason = (
-                f"The truth would keep a Dice of only {kept:.2f} on the pretrained model's grid of "
-                f"{grid:.0f} cells, so a small U-Net gives logits for each pixel."
+        default = preset_keys(settings.basis[0], self._setting.size)["model"]
+        if set(MODELS) & set(settings.presets) or own.keys() == settings.model.keys():
+            return "", "It is the one that the config names."
+        if name := own.get("name") or (self._setting.earlier_model or {}).get("name"):
+            whose = "you name" if "name" in own else "the weights to fine-tune have"
+            return name * (
+                name in MODELS and name != default["name"]
+            ), f"It is the one that {whose}."
+        if own.keys() - default.keys() or own == {"pretrained": ""}:
+            return "unet", "The keys that you set are those of a U-Net without pretrained weights."
+        if own.keys() - MODELS["unet"]["model"].keys() or own.get("pretrained"):
+            return "", "The keys that you set are this model's."
+        if facts.is_volume:
+            return (
+                "unet",
+                "A small U-Net sees many more slices in the time than a pretrained model.",
             )
-        else:
-            name = ""
-            reason = f"The truth keeps a Dice of {kept:.2f} on the pretrained model's grid."
-        if name:
-            unshown = preset_keys(name, self._setting.size)
-        model = unshown.get("model", settings.model)
-        self._decide("model", {"model.name": model["name"]}, reason, unshown)
+        if len(facts.channels) not in (1, 3) or max(facts.shape) < _SMALLEST_PRETRAINED:
+            return "unet", "These images are unlike those that a pretrained model has seen."
+        kept = facts.kept_at(settings.data.size / logit_stride(settings.model))
+        on_grid = f"The truth keeps a Dice of {kept:.2f} on the pretrained model's grid"
+        if kept < _KEPT_WHOLE:
+            return "unet", f"{on_grid}, so a small U-Net gives logits for each pixel."
+        return "", f"{on_grid}."
 
     def _choose_view(self) -> None:
         facts, size = self._facts, self.settings.data.size
@@ -138,7 +146,8 @@ class Planner:
     def _choose_resolution(self, stride: int) -> float:
         """Returns the longer side of the median working slice."""
         facts, native = self._facts, max(self._facts.shape)
-        longer = max(facts.cells_for(self._means.kept) * stride, min(_SMALLEST_WORKING, native))
+        wanted = _KEPT_IN_A_HURRY if self._is_hurried() else self._means.kept
+        longer = max(facts.cells_for(wanted) * stride, min(_SMALLEST_WORKING, native))
         zoom = min(longer / native, max(stride / 2, 1))  # coarse logits are worth enlarging for
         if "plan.zoom" in self._set:
             zoom = self.settings.plan.zoom
@@ -209,8 +218,9 @@ class Planner:
         settings, means = self.settings, self._means
         shape, on_cpu = settings.full_plan.shape, self._setting.size == "cpu"
         patch = 2 if on_cpu and min(shape) >= 96 else 1
-        minutes = settings.train.minutes or MINUTES
-        width = 32 if minutes >= 6 or patch > 1 or not on_cpu else 24
+        width = 24 if self._is_hurried() and patch == 1 else 32
+        width = settings.model["width"] if "model.width" in self._set else width
+        patch = settings.model["patch"] if "model.patch" in self._set else patch
         batch = int(np.clip(means.pixels_a_step / math.prod(shape), *means.batch_sizes))
         keys = {
             "model.width": width,

@@ -43,8 +43,9 @@ def settings_to_resume(
     is_same_command = (wanted.name, wanted.presets) == (stored.name, stored.presets)
     if is_same_command and stored.basis in ((), wanted.basis):
         retuned = [key for key in differing_keys(stored, wanted) if key not in by_user]
-        if "model.name" in retuned and not any(key.startswith("model.") for key in chosen):
-            wanted = wanted.with_keys({"model": stored.model})
+        typed = {key: x for key, x in wanted.model.items() if f"model.{key}" in chosen}
+        if any(key.startswith("model.") for key in retuned):  # another model has other keys
+            wanted = wanted.with_keys({"model": stored.model | typed})
         kept = {key: value for key, value in stored.flat().items() if key in retuned}
         kept |= {key: stored.flat()[key] for key in _INTERVAL_KEYS if key in still_open}
         before, wanted = _with_length(run, wanted), wanted.with_keys(kept)

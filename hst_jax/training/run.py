@@ -116,19 +116,19 @@ def _train(
         settings = resuming.settings_to_resume(run, settings, chosen, still_open, from_folder)
     elif not from_folder:
         budget.check_one_length(settings, chosen)
-    # Mistakes show before any data is read.
-    build_model(settings.model, classes=2, own=model)
+    is_planned = bool(still_open) and not is_resumed
+    if not is_planned:  # so that mistakes show before any data is read
+        _check(settings, model, is_resumed)
     can_ignore = recipe.can_ignore(recipe.named_loss(settings.train.loss, loss))
-    if is_resumed or "train.batch_size" not in still_open:
-        check_batch_divides(settings, jax.device_count(), is_resumed)
     sharding.enable_compilation_cache()
 
     with hosts.leader_first():
         dataset = identity.own_data(run, settings) if is_resumed else load_dataset(settings.data)
     if dataset.classes.ignore and not can_ignore:
         raise UserError("The masks have pixels to ignore, so the loss needs an argument `ignore`.")
-    if still_open and not is_resumed:
+    if is_planned:
         settings = planned(settings, still_open, dataset).settings
+        _check(settings, model, is_resumed)
     resolved: dict[str, Any] = {"train.steps": settings.train.length(len(dataset.splits["train"]))}
     timed = None
     if settings.train.minutes and not (is_resumed or from_folder):
@@ -167,6 +167,11 @@ def _train(
                 "The device ran out of memory. Run again with a higher compute.micro_batches, "
                 "with compute.remat=on, or with a compute.memory_gib below the device's."
             ) from error
+
+
+def _check(settings: Settings, model: nn.Module | None, is_resumed: bool) -> None:
+    build_model(settings.model, classes=2, own=model)
+    check_batch_divides(settings, jax.device_count(), is_resumed)
 
 
 def _only_weights_are_left(run: Run) -> bool:

@@ -2,18 +2,23 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import hst_jax
+from hst_jax import metrics
 from hst_jax.cli import main
 from hst_jax.config.hardware import open_keys
+from hst_jax.config.models import logit_stride
 from hst_jax.config.plan import STANDARD
 from hst_jax.config.settings import Settings
 from hst_jax.data.working import working_levels
 from hst_jax.training.planning import planned
 from tests.data import shapes_to_learn as sets
+from tests.data.builders import load
 
 
 def plan_for(root, *keys, spec="custom"):
+    keys = ("data.duplicate_threshold=1", *keys)
     config = hst_jax.get_config(spec, [f"--config.{key}" for key in (f"data.root={root}", *keys)])
     settings = Settings.from_dict(config.to_dict())
     return planned(settings, open_keys(config), hst_jax.load_data(config)).settings
@@ -47,7 +52,10 @@ def test_thin_structures_get_crops_at_a_resolution_that_holds_them(lines, model)
     settings = plan_for(lines, spec=f"custom:{model}")
     assert settings.model["name"] == (model or "unet")
     assert settings.plan.crops
-    assert settings.plan.zoom >= 0.9
+    truth = Image.open(lines / "masks/0.png").point(lambda label: 255 * label)
+    side = round(400 * settings.plan.zoom / logit_stride(settings.model))
+    shrunk = truth.resize((side, side), Image.BOX).resize((400, 400), Image.BILINEAR)
+    assert metrics.dice(np.asarray(shrunk) > 127, np.asarray(truth)) > 0.9
 
 
 @pytest.mark.parametrize("labels", [(1, 2), (1, 0), (1, 1)])
@@ -58,8 +66,8 @@ def test_a_class_is_never_mirrored_into_its_twin(tmp_path, labels):
 
 def test_one_tissue_reads_the_same_in_every_ct_slice(tmp_path):
     root = sets.ct_slices(tmp_path)
-    plan = plan_for(root, f"plan.shape={128},{128}").full_plan
-    samples = hst_jax.load_data(hst_jax.get_config("custom", [f"--config.data.root={root}"]))
+    plan = plan_for(root, "plan.shape=128,128").full_plan
+    samples = load(root, duplicate_threshold=1)
     means = [
         working_levels(sample.scan(), plan)[0][sample.mask() > 0].mean() / 65535
         for sample in samples.splits["train"]
@@ -95,6 +103,13 @@ def test_a_key_that_is_set_wins_even_at_its_presets_value(lines, tmp_path):
     settings = plan_for(sets.lungs(tmp_path), "augment.flip_horizontal=true")
     assert settings.augment.flip_horizontal
     assert "you set augment.flip_horizontal" in " ".join(settings.reasons)
+
+
+def test_the_printed_keys_of_a_planned_u_net_can_be_set(lines, blobs):
+    planned_model = plan_for(lines).model
+    assert plan_for(lines, "model.width=6").model == planned_model | {"width": 6, "widest": 24}
+    assert plan_for(lines, "model.patch=4").model["patch"] == 4
+    assert plan_for(blobs, "model.name=unet").model == plan_for(blobs, spec="custom:unet").model
 
 
 def test_a_given_size_is_the_square_of_a_whole_picture(lines):
