@@ -5,10 +5,21 @@ from hst_jax.metrics.scores import (
     dice,
     hd95,
     iou,
+    lesion_counts,
     mean_over_cases,
     precision,
     recall,
     surface_dice,
 )
 
-__all__ = ["assd", "dice", "hd95", "iou", "mean_over_cases", "precision", "recall", "surface_dice"]
+__all__ = [
+    "assd",
+    "dice",
+    "hd95",
+    "iou",
+    "lesion_counts",
+    "mean_over_cases",
+    "precision",
+    "recall",
+    "surface_dice",
+]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hst_jax.metrics.label_maps import class_masks
+from hst_jax.metrics.lesions import MATCH_IOU, LesionCounts, match_lesions
 from hst_jax.metrics.overlap import count_pixels, overlap_scores
 from hst_jax.metrics.surface import surface_scores
 
@@ -112,6 +113,28 @@ def surface_dice(
     """
     pairs = class_masks(prediction, truth, classes, ignore)
     return _mean(surface_scores(*p, spacing, tolerance)["surface_dice"] for p in pairs)
+
+
+def lesion_counts(
+    prediction: ArrayLike,
+    truth: ArrayLike,
+    *,
+    iou: float = MATCH_IOU,
+    classes: Classes = None,
+    ignore: int | None = None,
+) -> LesionCounts:
+    """The lesions `found` and `missed`, and the `false_alarms`, summed over the classes.
+
+    A lesion is a connected component of one class: 8 neighbours in 2D, and 26 in 3D. True and
+    predicted ones are paired one to one, in as many pairs as there can be. Each pair is a lesion
+    found; a true one left over is missed, and a predicted one left over is a false alarm.
+
+    Args:
+        prediction, truth, classes, ignore: as for `dice`.
+        iou: what the IoU of a pair must exceed. 0 asks for one shared pixel.
+    """
+    counts = [match_lesions(*pair, iou) for pair in class_masks(prediction, truth, classes, ignore)]
+    return LesionCounts(*map(sum, zip((0, 0, 0), *counts, strict=True)))
 
 
 def mean_over_cases(scores: Iterable[float], default: float = math.nan) -> float:

@@ -12,7 +12,10 @@ from scipy import ndimage
 
 from hst_jax import UserError, metrics
 
-SCORES = [getattr(metrics, name) for name in metrics.__all__ if name != "mean_over_cases"]
+SCORES = [
+    getattr(metrics, name)
+    for name in sorted({*metrics.__all__} - {"lesion_counts", "mean_over_cases"})
+]
 FORMS = [
     lambda mask: mask,
     lambda mask: mask.astype(np.int64),
