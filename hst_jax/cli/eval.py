@@ -54,15 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hd95-rule", choices=HD95_RULES, help=f"default: {Scoring.hd95_rule}")
     add("--tolerance", type=float, help=f"of surface Dice, px or mm (default: {Scoring.tolerance})")
     add("--size", type=int, metavar="N", help="score at NxN px, not at each mask's own size")
-    add("--spacing", type=millimetres, metavar="MM[,MM]", help="between rows and between columns")
+    add("--spacing", type=millimetres, metavar="MM,...", help="between (slices,) rows and columns")
     flags = "--group-pattern", "--config.data.group_pattern"
     add(*flags, metavar="REGEX", help="finds the patient or video in a file's name")
     hosts.add_arguments(parser)
 
 
 def millimetres(text: str) -> tuple[float, ...]:
-    steps = tuple(map(float, text.split(",")))
-    return steps * 2 if len(steps) == 1 else steps
+    return tuple(map(float, text.split(",")))
 
 
 def run(args: argparse.Namespace) -> None:

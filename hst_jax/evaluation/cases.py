@@ -1,40 +1,51 @@
-"""One image's truth and prediction, and the row of scores that they give."""
+"""One case's truth and prediction, and the row of scores that they give."""
 
 import dataclasses
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
+from scipy import ndimage
 
 from hst_jax.data.working import Shape
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.labels import IGNORE
 from hst_jax.metrics import maps, mean_over_cases
-from hst_jax.metrics.calibration import calibration_bins
+from hst_jax.metrics.boxes import Box
+from hst_jax.metrics.calibration import Bins
+from hst_jax.metrics.lesions import match_lesions
 from hst_jax.metrics.overlap import Counts, count_pixels, overlap_scores
 from hst_jax.metrics.surface import surface_scores
 
-Labels = UInt8[np.ndarray, "H W"]
+Labels = UInt8[np.ndarray, "*shape"]
 Row = dict[str, Any]
 
 JACCARD_THRESHOLD = 0.65  # of the ISIC 2018 challenge
+LESION_COUNTS = ("lesions_found", "lesions_missed", "false_alarms")
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """All arrays are at the scoring size."""
+    """A picture or a volume. All arrays are at the scoring size."""
 
     truth: Labels
     labels: Labels
-    probabilities: Float[np.ndarray, "k H W"] | None  # None where only masks are known
     own_shape: Shape  # of the truth's file
+    calibration: Bins | None = None  # None where only masks are known
+    probability: Float[np.ndarray, "*shape"] | None = None  # only the pranet protocol reads it
+
+    def scored_labels(self) -> Labels:
+        """The prediction, less the pixels that the truth ignores."""
+        return self.labels * (self.truth != IGNORE) if self.truth.max() == IGNORE else self.labels
 
 
-def resize_labels(labels: Labels, shape: Shape) -> UInt8[np.ndarray, "rows columns"]:
+def resize_labels(labels: Labels, shape: Shape) -> UInt8[np.ndarray, "*resized"]:
+    if labels.shape == shape:
+        return labels
     return cv2.resize(labels, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
@@ -44,30 +55,47 @@ def class_suffixes(class_names: Sequence[str]) -> list[str]:
 
 
 def score_case(
-    case: Case, class_names: Sequence[str], scoring: Scoring, spacing: tuple[float, float] | None
+    case: Case, class_names: Sequence[str], scoring: Scoring, spacing: Sequence[float] | None
 ) -> Row:
-    """Means over the foreground classes, then each class's own scores and pixel counts.
+    """Means over the foreground classes, then each class's own scores and counts.
 
     Lists in the row are for the figures of the whole set, and stay out of per_image.csv.
     """
-    step = (1.0, 1.0)
-    if spacing:
-        step = tuple(np.multiply(spacing, case.own_shape) / case.truth.shape)
-    labels = np.where(case.truth == IGNORE, 0, case.labels)
+    truth, labels, suffixes = case.truth, case.scored_labels(), class_suffixes(class_names)
+    step = np.multiply(spacing, case.own_shape) / truth.shape if spacing else 1.0
+    boxes = zip(
+        *(ndimage.find_objects(each, len(suffixes)) for each in (labels, truth)), strict=True
+    )
     row: Row = {}
-    for label, suffix in enumerate(class_suffixes(class_names), start=1):
-        scores = _score_class(labels, case.truth, label, scoring, step)
+    for label, (suffix, own) in enumerate(zip(suffixes, boxes, strict=True), start=1):
+        box = _around(filter(None, own)) or (slice(0),) * truth.ndim
+        masks = labels[box] == label, truth[box] == label
+        counts = count_pixels(*masks)
+        scores: Row = {name: float(value) for name, value in overlap_scores(*counts).items()}
+        scores |= surface_scores(*masks, step, scoring.tolerance, scoring.hd95_rule, truth.shape)
+        scores["thresholded_jaccard"] = scores["iou"] * (scores["iou"] >= JACCARD_THRESHOLD)
+        scores |= counts._asdict() | dict(zip(LESION_COUNTS, match_lesions(*masks), strict=True))
         row |= {name + suffix: value for name, value in scores.items()}
+    row |= {count: sum(row[count + suffix] for suffix in suffixes) for count in LESION_COUNTS}
     if not scoring.rewards_empty:
         row = with_class_means(row, class_names, scoring)
     if scoring.protocol == "pranet":
         row |= _score_map(case)
-    if case.probabilities is not None:
-        row["calibration"] = calibration_bins(case.probabilities, case.truth).tolist()
-    row["truth_share"] = float(np.mean((case.truth > 0) & (case.truth != IGNORE)))
-    content = f"{case.truth.shape}".encode() + case.truth.tobytes()
-    row["truth_digest"] = f"sha256:{hashlib.sha256(content).hexdigest()[:16]}"
+    if case.calibration is not None:
+        row["calibration"] = case.calibration.tolist()
+    area = sum(row[f"true_positive{each}"] + row[f"false_negative{each}"] for each in suffixes)
+    row["truth_share"] = area / truth.size
+    digest = hashlib.sha256(f"{truth.shape}".encode())
+    digest.update(np.ascontiguousarray(truth).data)
+    row["truth_digest"] = f"sha256:{digest.hexdigest()[:16]}"
     return row
+
+
+def _around(boxes: Iterable[Box]) -> Box:
+    return tuple(
+        slice(min(side.start for side in sides), max(side.stop for side in sides))
+        for sides in zip(*boxes, strict=True)
+    )
 
 
 def with_class_means(row: Row, class_names: Sequence[str], scoring: Scoring) -> Row:
@@ -81,20 +109,9 @@ def with_class_means(row: Row, class_names: Sequence[str], scoring: Scoring) -> 
     return row
 
 
-def _score_class(
-    labels: Labels, truth: Labels, label: int, scoring: Scoring, step: tuple[float, float]
-) -> Row:
-    masks = labels == label, truth == label
-    counts = count_pixels(*masks)
-    overlap = {name: float(value) for name, value in overlap_scores(*counts).items()}
-    surface = surface_scores(*masks, step, scoring.tolerance, scoring.hd95_rule)
-    kept = overlap["iou"] if overlap["iou"] >= JACCARD_THRESHOLD else 0.0
-    return {**overlap, **surface, "thresholded_jaccard": kept, **counts._asdict()}
-
-
 def _score_map(case: Case) -> Row:
     known, truth = case.truth != IGNORE, case.truth == 1
-    probability = case.labels if case.probabilities is None else case.probabilities[0]
+    probability = case.labels if case.probability is None else case.probability
     levels = maps.stretch(np.where(known, probability, probability.min()).astype(float))
     values = np.where(known, levels / 255, 0)
     curves = maps.threshold_curves(levels[known], truth[known])

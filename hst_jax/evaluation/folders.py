@@ -10,7 +10,7 @@ from typing import Any
 from etils import epath
 
 from hst_jax.errors import UserError
-from hst_jax.evaluation.cases import Row, with_class_means
+from hst_jax.evaluation.cases import LESION_COUNTS, Row, with_class_means
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.spreadsheet import read_csv, write_csv
@@ -52,7 +52,7 @@ def write_evaluation(
 ) -> None:
     """metrics.json goes last, so a folder that has it is whole. A summary of sets has no rows."""
     if rows:
-        first = ["id", *scoring_of(metrics).metrics]
+        first = ["id", *scoring_of(metrics).metrics, *LESION_COUNTS]
         rest = [k for k, value in rows[0].items() if k not in first and not isinstance(value, list)]
         method = {key: metrics[key] for key in ("protocol", "unit")}
         table = write_csv([*first, *rest, *method], (row | method for row in rows))
@@ -113,6 +113,11 @@ def credits_empty_masks(metrics: Metrics) -> bool:
 
 def scoring_of(metrics: Metrics) -> Scoring:
     return Scoring(metrics["protocol"], **metrics["scoring"])
+
+
+def kind_of_cases(metrics: Metrics) -> str:
+    """Images or volumes. Earlier versions knew only the first."""
+    return metrics.get("cases", "images")
 
 
 def _unreadable(path: epath.Path, error: Exception) -> UserError:

@@ -1,54 +1,34 @@
 """Evaluate any tool's predictions against true masks."""
 
 import dataclasses
-import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 from etils import epath
-from jaxtyping import Float
 
 from hst_jax.config.data import DataSettings
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.groups import assign_groups, link_patients
 from hst_jax.data.listing import Entry, Listing
-from hst_jax.data.masks import infer_classes, read_mask
+from hst_jax.data.masks import infer_classes
 from hst_jax.data.nnunet import with_labels
 from hst_jax.data.sources import known
 from hst_jax.data.sources.folder_names import place_of
 from hst_jax.errors import UserError
 from hst_jax.evaluation import pairing, prediction_files
-from hst_jax.evaluation.cases import Case, resize_labels
+from hst_jax.evaluation.file_cases import Pair, Reading
 from hst_jax.evaluation.folders import Metrics
 from hst_jax.evaluation.protocols import Scoring
-from hst_jax.evaluation.scoring import PredictedSet, score_and_report
+from hst_jax.evaluation.scorer import PredictedSet
+from hst_jax.evaluation.scoring import score_and_report
 from hst_jax.inference.marked_png import classes_of
-from hst_jax.io.images import read_image, read_patient, read_spacing
+from hst_jax.io.images import read_patient
 from hst_jax.io.names import image_ids, mask_stem, some
 from hst_jax.io.png_marks import untouched_predictions
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Pair:
-    id: str
-    group: str | None
-    truth_path: Path
-    prediction_path: Path
-    image_path: Path | None
-    subset: str = ""
-
-    def image(self) -> Float[np.ndarray, "H W 3"]:
-        """A dark canvas stands in where the images were not given."""
-        return read_image(self.image_path) if self.image_path else np.full((1, 1, 3), 0.15)
-
-    def spacing(self) -> tuple[float, float] | None:
-        return read_spacing(self.image_path or self.truth_path)
 
 
 def evaluate_predictions(
@@ -84,7 +64,7 @@ def evaluate_predictions(
         raise UserError(problems[0])
     pictures = _images_of(truth_files, list(predicted), images) if images else {}
     pairs = [
-        _Pair(e.id, e.group, truth_files.file(e.mask), predicted[e.mask], pictures.get(e.mask))
+        Pair(e.id, e.group, truth_files.file(e.mask), predicted[e.mask], pictures.get(e.mask))
         for e in _grouped(truth_files, pictures, settings)
         if e.mask in predicted
     ]
@@ -98,7 +78,7 @@ def evaluate_predictions(
         notes.append("The predictions are masks, while this protocol is meant for grey maps.")
     predicted_set = PredictedSet(
         samples=pairs,
-        cases=functools.partial(_cases, mapping, read_by, scoring, are_masks, resize),
+        cases=Reading(mapping, read_by, are_masks, resize).cases,
         class_names=mapping.names,
         about={
             "predictions": os.fspath(predictions),
@@ -178,32 +158,3 @@ def _mapping(prediction: Path, truths: Sequence[Path], settings: DataSettings) -
             "--ignore must list none of them."
         )
     return mapping
-
-
-def _cases(
-    classes: ClassMap,
-    read_by: ClassMap | None,
-    scoring: Scoring,
-    are_masks: bool,
-    resize: bool,
-    pairs: Sequence[_Pair],
-) -> Iterator[Case]:
-    for pair in pairs:
-        truth, path = read_mask(pair.truth_path, classes), pair.prediction_path
-        if are_masks:
-            predicted = prediction_files.read_labels(path, read_by)
-        else:
-            predicted = prediction_files.read_probability(path)
-        if predicted.shape != truth.shape and not resize:
-            ours, theirs = (f"{each.shape[1]}x{each.shape[0]}" for each in (predicted, truth))
-            raise UserError(
-                f"{path} is {ours} px, but its mask {pair.truth_path} is {theirs}.\n"
-                "If it covers the whole image, add --resize."
-            )
-        shape = scoring.shape(truth.shape)
-        if are_masks:
-            labels, probabilities = resize_labels(predicted, shape), None
-        else:
-            probabilities = cv2.resize(predicted.astype(np.float32), shape[::-1])[None]
-            labels = (probabilities[0] > 0.5).astype(np.uint8)
-        yield Case(resize_labels(truth, shape), labels, probabilities, truth.shape)

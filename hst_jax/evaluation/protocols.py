@@ -27,7 +27,12 @@ METRIC_LABELS = {
     "mean_e_measure": "Mean E-measure",
     "max_e_measure": "Max E-measure",
     "mae": "MAE",
+    "lesion_recall": "Lesion recall",
+    "lesion_precision": "Lesion precision",
+    "false_alarms_per_case": "False alarms a case",
 }
+# Of a whole set: they follow from its summed counts, under every protocol.
+LESION_METRICS = ("lesion_recall", "lesion_precision", "false_alarms_per_case")
 DISTANCES = ("hd95", "assd")
 _MAP_METRICS = ("s_measure", "weighted_f", "mean_e_measure", "max_e_measure", "mae")
 
@@ -44,7 +49,7 @@ class Scoring:
     hd95_rule: str = "medpy"
     tolerance: float = 2.0  # of surface Dice, in the unit of the distances
     size: int | None = None  # score on a square of this side, and not at each mask's own size
-    spacing: tuple[float, float] | None = None  # mm between rows and columns, for all images
+    spacing: tuple[float, ...] | None = None  # mm between slices, rows and columns, for all cases
 
     def __post_init__(self) -> None:
         if self.protocol not in PROTOCOLS:
@@ -56,17 +61,25 @@ class Scoring:
         if self.size is not None and not 1 <= self.size <= MAX_SCORING_SIZE:
             raise UserError(f"The scoring size must be 1 to {MAX_SCORING_SIZE}, not {self.size}.")
         if self.spacing is not None and (
-            len(self.spacing) != 2 or not all(0 < step < math.inf for step in self.spacing)
+            len(self.spacing) > 3
+            or min(self.spacing, default=0) <= 0
+            or not math.isfinite(sum(self.spacing))
         ):
             raise UserError(
-                f"The spacing must be two positive numbers, the millimetres between rows and "
-                f"between columns, not {self.spacing}."
+                f"The spacing must be one to three positive numbers, the millimetres between "
+                f"slices, rows and columns, not {self.spacing}."
             )
 
     @property
     def metrics(self) -> list[str]:
-        with_maps = self.protocol == "pranet"
-        return [name for name in METRIC_LABELS if with_maps or name not in _MAP_METRICS]
+        """Those that each case has."""
+        absent = LESION_METRICS + (() if self.protocol == "pranet" else _MAP_METRICS)
+        return [name for name in METRIC_LABELS if name not in absent]
+
+    @property
+    def figures(self) -> list[str]:
+        """Those that a set has."""
+        return [*self.metrics, *LESION_METRICS]
 
     @property
     def rewards_empty(self) -> bool:
@@ -75,6 +88,26 @@ class Scoring:
 
     def shape(self, own: tuple[int, ...]) -> tuple[int, ...]:
         return (self.size, self.size) if self.size else own
+
+    def for_axes(self, axes: int) -> "Scoring":
+        """With a spacing for each axis of the cases. What does not suit them is refused."""
+        if axes == 3 and self.protocol == "pranet":
+            raise UserError(
+                "The pranet protocol scores pictures, and these cases are volumes.\n"
+                "Use --protocol=standard or --protocol=pooled."
+            )
+        if axes == 3 and self.size:
+            raise UserError("A volume is scored on its own grid, not on a square.\nDrop --size.")
+        if self.spacing and len(self.spacing) not in (1, axes):
+            kind, form = (
+                ("volumes", "SLICE,ROW,COLUMN") if axes == 3 else ("pictures", "ROW,COLUMN")
+            )
+            raise UserError(
+                f"The spacing has {len(self.spacing)} numbers, but these cases are {kind}.\n"
+                f"Give the millimetres along each axis: --spacing={form}."
+            )
+        spacing = self.spacing and tuple(self.spacing) * (axes // len(self.spacing))
+        return dataclasses.replace(self, spacing=spacing)
 
     def check_classes(self, count: int) -> None:
         if self.protocol == "pranet" and count > 2:
@@ -89,7 +122,7 @@ def metric_label(metric: str, unit: str) -> str:
 
 
 def format_score(metric: str, value: float, sign: str = "") -> str:
-    return f"{value:{sign}.{2 if metric in DISTANCES else 4}f}"
+    return f"{value:{sign}.{2 if metric in (*DISTANCES, 'false_alarms_per_case') else 4}f}"
 
 
 def format_interval(metric: str, score: Interval, sign: str = "") -> str:

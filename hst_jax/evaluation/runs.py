@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,16 @@ from etils import epath
 from hst_jax import hosts
 from hst_jax.config.data import DataSettings
 from hst_jax.data.class_map import ClassMap
-from hst_jax.data.dataset import Dataset, Sample, load_labelled, load_stored, seen_before
+from hst_jax.data.dataset import Dataset, load_labelled, load_stored, seen_before
 from hst_jax.data.patients import known_patients
 from hst_jax.data.store import digest_of
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.folders import METRICS_FILE, Metrics, read_metrics
+from hst_jax.evaluation.model_cases import model_cases
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
-from hst_jax.evaluation.scoring import PredictedSet, score_and_report
-from hst_jax.inference.segmenter import PathLike, Segmenter, as_list, load
+from hst_jax.evaluation.scorer import PredictedSet
+from hst_jax.evaluation.scoring import score_and_report
+from hst_jax.inference.segmenter import PathLike, as_list, load
 from hst_jax.io.names import some
 from hst_jax.runs.folder import Run
 
@@ -61,7 +62,7 @@ def evaluate(
         classes: with `data`, its masks' values as in `data.classes`, if they are not the run's.
         ignore: with `data`, values to leave out besides the run's, as in `data.ignore`.
         image_pattern, mask_pattern: as `data.images` and `data.masks`, for the data scored.
-        flips: average over each image's four mirror images.
+        flips: average over the mirror images that the run trained on.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
         model: the module of a run that trained one of its own.
@@ -129,7 +130,7 @@ def evaluate(
     }
     predicted_set = PredictedSet(
         samples=dataset.splits[split],
-        cases=functools.partial(_cases, segmenter, scoring, batch_size),
+        cases=functools.partial(model_cases, segmenter, batch_size),
         class_names=segmenter.classes.names,
         about=about,
         notes=notes,
@@ -166,17 +167,6 @@ def _default_folder(run: Run, split: str, data: PathLike | None) -> epath.Path:
 def _config_name(run: Run) -> str:
     config = run.config()
     return f"{config['name']}:{','.join(config['presets'])}".removesuffix(":")
-
-
-def _cases(
-    segmenter: Segmenter, scoring: Scoring, batch_size: int | None, samples: Sequence[Sample]
-) -> Iterator[Case]:
-    predictions = segmenter.stream_decoded((sample.scan() for sample in samples), batch_size)
-    for sample, prediction in zip(samples, predictions, strict=True):
-        truth = sample.mask()
-        shape = scoring.shape(truth.shape)
-        scored = prediction.at(shape)
-        yield Case(resize_labels(truth, shape), scored.labels, scored.probabilities, truth.shape)
 
 
 def _own_data(

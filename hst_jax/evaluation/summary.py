@@ -1,4 +1,4 @@
-"""From each image's row to the figures of a test set."""
+"""From each case's row to the figures of a test set."""
 
 import itertools
 import math
@@ -8,26 +8,29 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hst_jax.evaluation.cases import Row, class_suffixes
-from hst_jax.evaluation.protocols import Interval, Scoring
+from hst_jax.evaluation.cases import LESION_COUNTS, Row, class_suffixes
+from hst_jax.evaluation.protocols import LESION_METRICS, Interval, Scoring
 from hst_jax.metrics import statistics
 from hst_jax.metrics.calibration import summarise_calibration
+from hst_jax.metrics.lesions import LesionCounts
 from hst_jax.metrics.overlap import Counts, overlap_scores
 from hst_jax.metrics.statistics import Statistic, Table
 
 _FEW_UNITS = 10
-# Upper ends, as shares of the image's area.
-_LESION_SIZES = {"none": 0, "to 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "over 20%": 1}
+# Upper ends, as shares of the case.
+_LESION_SIZES: dict[str, dict[str, float]] = {
+    "images": {"none": 0, "to 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "over 20%": 1},
+    "volumes": {"none": 0, "to 0.1%": 0.001, "0.1-1%": 0.01, "1-5%": 0.05, "over 5%": 1},
+}
 
 
 def estimator(
-    rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str]
+    rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str], metrics: Sequence[str]
 ) -> tuple[Table, Statistic]:
-    """The columns and the function that give the protocol's figures, for one class or for all."""
-    metrics = scoring.metrics
+    """The columns and the function that give these figures, for one class or for all."""
     own = suffixes[0] if len(suffixes) == 1 else ""
-    scores = np.array([[row[metric + own] for metric in metrics] for row in rows], float)
-    table = statistics.with_weights(scores)
+    ratios = np.array([[_ratio(row, metric, own) for metric in metrics] for row in rows], float)
+    table = np.hstack([ratios[..., 0], ratios[..., 1]])
     if scoring.protocol != "pooled":
         return table, statistics.weighted_means
 
@@ -35,8 +38,9 @@ def estimator(
         figures = statistics.weighted_means(means[:, : table.shape[1]])
         counts = np.split(means[:, table.shape[1] :], len(Counts._fields), axis=1)
         present = np.sum(counts, axis=0) > 0
-        for metric, by_class in overlap_scores(*counts).items():
-            sums = np.stack([(by_class * present).sum(axis=1), present.sum(axis=1)], axis=1)
+        scores = overlap_scores(*counts)
+        for metric in scores.keys() & metrics:
+            sums = np.stack([(scores[metric] * present).sum(axis=1), present.sum(axis=1)], axis=1)
             figures[:, metrics.index(metric)] = statistics.weighted_means(sums)[:, 0]
         return figures
 
@@ -44,38 +48,69 @@ def estimator(
     return np.hstack([table, [[row[column] for column in columns] for row in rows]]), pooled
 
 
+def _ratio(row: Row, metric: str, suffix: str) -> tuple[float, float]:
+    """What a case adds above and below the line of a figure."""
+    if metric not in LESION_METRICS:
+        return (0, 0) if math.isnan(score := row[metric + suffix]) else (score, 1)
+    found, missed, alarms = (row[count + suffix] for count in LESION_COUNTS)
+    ratios = (found, found + missed), (found, found + alarms), (alarms, 1)
+    return ratios[LESION_METRICS.index(metric)]
+
+
 def units_of(rows: Sequence[Row]) -> list[int]:
     return statistics.resampling_units([row["id"] for row in rows], [row["group"] for row in rows])
 
 
-def figures(rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str]) -> dict[str, Any]:
-    """Each metric's mean, low and high."""
-    table, statistic = estimator(rows, scoring, suffixes)
-    intervals = statistics.bootstrap(table, units_of(rows), statistic)
-    return _by_metric(intervals, scoring)
-
-
-def _by_metric(intervals: Sequence[dict[str, float]], scoring: Scoring) -> dict[str, Interval]:
+def _figures(
+    sets: Sequence[Sequence[Row]], scoring: Scoring, suffixes: Sequence[str], metrics: Sequence[str]
+) -> dict[str, Interval]:
+    """Each metric's mean, low and high: the plain average of sets, each resampled on its own."""
+    strata = []
+    for rows in sets:
+        table, statistic = estimator(rows, scoring, suffixes, metrics)
+        strata.append((table, units_of(rows), statistic))
     return {
         metric: dict.fromkeys(interval) if math.isnan(interval["mean"]) else dict(interval)
-        for metric, interval in zip(scoring.metrics, intervals, strict=True)
+        for metric, interval in zip(metrics, statistics.bootstrap_average(strata), strict=True)
     }
 
 
-def summarise(rows: Sequence[Row], scoring: Scoring, class_names: Sequence[str]) -> dict[str, Any]:
-    """The part of metrics.json that follows from the rows."""
+def _scores(
+    sets: Sequence[Sequence[Row]], scoring: Scoring, suffixes: Sequence[str]
+) -> dict[str, Any]:
+    """Of one class, or of all."""
+    rows = list(itertools.chain(*sets))
+    own = suffixes[0] if len(suffixes) == 1 else ""
+    scores = {
+        "n_scored": sum(not math.isnan(row["dice" + own]) for row in rows),
+        **_figures(sets, scoring, suffixes, figures_in(rows, scoring)),
+        "empty": _empty_cases(rows, suffixes),
+    }
+    if LESION_METRICS[0] in scores:
+        totals = (int(sum(row[count + own] for row in rows)) for count in LESION_COUNTS)
+        scores["lesions"] = LesionCounts(*totals)._asdict()
+    return scores
+
+
+def figures_in(rows: Sequence[Row], scoring: Scoring) -> list[str]:
+    """Evaluations of earlier versions counted no lesions."""
+    return scoring.figures if all(LESION_COUNTS[0] in row for row in rows) else scoring.metrics
+
+
+def summarise(
+    rows: Sequence[Row], scoring: Scoring, class_names: Sequence[str], kind: str
+) -> dict[str, Any]:
+    """The part of metrics.json that follows from the rows. `kind` is "images" or "volumes"."""
     suffixes = class_suffixes(class_names)
     summary = {
         "n": len(rows),
-        "n_scored": _scored(rows),
-        **figures(rows, scoring, suffixes),
-        "empty": _empty_cases(rows, suffixes),
-        "intervals": describe_intervals(rows),
-        "by_size": _by_size(rows, scoring, suffixes),
+        **_scores([rows], scoring, suffixes),
+        "intervals": describe_intervals(rows, kind),
+        "by_size": _by_size(rows, scoring, suffixes, _LESION_SIZES[kind]),
     }
     if len(suffixes) > 1:
         summary["classes"] = {
-            name: {**figures(rows, scoring, [suffix]), "empty": _empty_cases(rows, [suffix])}
+            name: _scores([rows], scoring, [suffix])
             for name, suffix in zip(class_names[1:], suffixes, strict=True)
         }
     if all("calibration" in row for row in rows):
@@ -87,27 +122,21 @@ def summarise(rows: Sequence[Row], scoring: Scoring, class_names: Sequence[str])
 def average_of_sets(
     sets: Sequence[Sequence[Row]], scoring: Scoring, class_names: Sequence[str]
 ) -> dict[str, Any]:
-    """The plain average of several test sets' figures, each set resampled on its own."""
-    strata = []
-    for rows in sets:
-        table, statistic = estimator(rows, scoring, class_suffixes(class_names))
-        strata.append((table, units_of(rows), statistic))
+    """The plain average of several test sets' figures."""
     return {
         "n": sum(map(len, sets)),
-        "n_scored": sum(map(_scored, sets)),
-        **_by_metric(statistics.bootstrap_average(strata), scoring),
-        "empty": _empty_cases([row for rows in sets for row in rows], class_suffixes(class_names)),
+        **_scores(sets, scoring, class_suffixes(class_names)),
         "intervals": "95% bootstrap intervals, resampling each test set on its own",
     }
 
 
 def describe_intervals(
-    rows: Sequence[Row], kind: str = "95% bootstrap intervals, resampling"
+    rows: Sequence[Row], kind: str, start: str = "95% bootstrap intervals, resampling"
 ) -> str:
     units = units_of(rows)
     count = len(set(units))
     grouped = count < len(rows)
-    text = f"{kind} {count} {'groups' if grouped else 'images'}"
+    text = f"{start} {count} {'groups' if grouped else kind}"
     if len(rows) > 1 and all(row["group"] and row["group"] == rows[0]["group"] for row in rows):
         return f"{text} of one group: they say nothing about other groups"
     scored = len({unit for unit, row in zip(units, rows, strict=True) if _scored([row])})
@@ -134,11 +163,13 @@ def _empty_cases(rows: Sequence[Row], suffixes: Sequence[str]) -> dict[str, Any]
     }
 
 
-def _by_size(rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str]) -> dict[str, Any]:
+def _by_size(
+    rows: Sequence[Row], scoring: Scoring, suffixes: Sequence[str], sizes: dict[str, float]
+) -> dict[str, Any]:
     rows = [row for row in rows if _scored([row])]
-    bands = np.searchsorted(list(_LESION_SIZES.values()), [row["truth_share"] for row in rows])
+    bands = np.searchsorted(list(sizes.values()), [row["truth_share"] for row in rows])
     return {
-        name: {"n": len(members), "dice": figures(members, scoring, suffixes)["dice"]}
-        for band, name in enumerate(_LESION_SIZES)
+        name: {"n": len(members), **_figures([members], scoring, suffixes, ["dice"])}
+        for band, name in enumerate(sizes)
         if (members := list(itertools.compress(rows, bands == band)))
     }

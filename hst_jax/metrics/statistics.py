@@ -52,17 +52,20 @@ def bootstrap_average(
     for table, units, statistic in strata:
         observed.append(statistic(table.mean(axis=0, keepdims=True))[0])
         draws.append(np.concatenate(list(map(statistic, _resampled_means(table, units, random)))))
-    # A set in which no image has a score is left out of the average.
-    scored = [place for place, own in enumerate(observed) if not np.isnan(own).any()] or [0]
-    means = np.mean([observed[place] for place in scored], axis=0)
-    averages = np.mean([draws[place] for place in scored], axis=0)
-    usable = averages[~np.isnan(averages).any(axis=1)]
-    lows, highs = np.percentile(usable if len(usable) else [means], [2.5, 97.5], axis=0)
+    by_figure = zip(np.transpose(observed), np.moveaxis(draws, 2, 0), strict=True)
+    return [_interval(*own) for own in by_figure]
+
+
+def _interval(
+    observed: Float[np.ndarray, " sets"], draws: Float[np.ndarray, "sets draws"]
+) -> dict[str, float]:
+    """A set in which no image has this score is left out of the average."""
+    scored = np.flatnonzero(~np.isnan(observed)).tolist() or [0]
+    mean, averages = observed[scored].mean(), draws[scored].mean(axis=0)
+    usable = averages[~np.isnan(averages)]
+    low, high = np.percentile(usable if len(usable) else [mean], [2.5, 97.5])
     # Rounding must not leave a figure outside an interval of no width.
-    return [
-        {"mean": float(mean), "low": float(min(low, mean)), "high": float(max(high, mean))}
-        for mean, low, high in zip(means, lows, highs, strict=True)
-    ]
+    return {"mean": float(mean), "low": float(min(low, mean)), "high": float(max(high, mean))}
 
 
 def paired_difference(
@@ -105,19 +108,15 @@ def difference_over_seeds(
     observed = gaps(table.mean(axis=0, keepdims=True))[:, 0]
     resampled = _resampled_means(table, units, np.random.default_rng(0))
     draws = np.concatenate(list(map(gaps, resampled)), axis=1)
-    draws = draws[:, ~np.isnan(draws).any(axis=(0, 2))]
-    # The seeds' spread holds all of the test set's chance but for the part that they share.
-    covariance = (draws.sum(axis=0).var(axis=0) - draws.var(axis=1).sum(axis=0)) / (
-        seeds**2 - seeds
-    )
     freedoms = np.array([seeds - 1, max(count - 1, 1)])
-    of_seeds = observed.var(axis=0, ddof=1) / seeds
-    of_units = np.maximum(covariance * count / freedoms[1], _NO_VARIANCE)
-    errors = np.sqrt([of_seeds, of_units]).T
-    return [
-        _banerjee_test(mean, own, freedoms)
-        for mean, own in zip(observed.mean(axis=0).tolist(), errors, strict=True)
-    ]
+    tests = []
+    for own, drawn in zip(observed.T, np.moveaxis(draws, 2, 0), strict=True):
+        drawn = drawn[:, ~np.isnan(drawn).any(axis=0)]
+        # The seeds' spread holds all of the test set's chance but for the part that they share.
+        covariance = (drawn.sum(axis=0).var() - drawn.var(axis=1).sum()) / (seeds**2 - seeds)
+        variances = own.var(ddof=1) / seeds, max(covariance * count / freedoms[1], _NO_VARIANCE)
+        tests.append(_banerjee_test(float(own.mean()), np.sqrt(variances), freedoms))
+    return tests
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

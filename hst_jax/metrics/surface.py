@@ -3,19 +3,27 @@
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy import ndimage
+from scipy import spatial
 
 from hst_jax.errors import UserError, unknown_name
+from hst_jax.metrics.boxes import bounding_box
 
 Mask = Bool[np.ndarray, "*shape"]
 Steps = Float[np.ndarray, " axes"]
+Points = Float[np.ndarray, "_ axes"]
 
 HD95_RULES = ("medpy", "monai")
 
 
 def outline(mask: Mask) -> Mask:
     """The pixels of a mask with a neighbour, along an axis, outside it or the array."""
-    return mask & ~ndimage.binary_erosion(mask)
+    inside = mask.copy()  # SciPy's erosion is far slower
+    for axis in range(mask.ndim):
+        kept, whole = np.moveaxis(inside, axis, 0), np.moveaxis(mask, axis, 0)
+        kept[1:] &= whole[:-1]
+        kept[:-1] &= whole[1:]
+        kept[:1] = kept[-1:] = False
+    return np.logical_xor(mask, inside, out=inside)
 
 
 def surface_scores(
@@ -24,27 +32,29 @@ def surface_scores(
     spacing: ArrayLike = 1.0,
     tolerance: float = 2.0,
     hd95_rule: str = "medpy",
+    shape: tuple[int, ...] = (),
 ) -> dict[str, float]:
-    """HD95, average symmetric surface distance and surface Dice, in the unit of `spacing`."""
+    """HD95, average symmetric surface distance and surface Dice, in the unit of `spacing`.
+
+    `shape` is the whole case's, where the masks were cut out of it.
+    """
     if hd95_rule not in HD95_RULES:
         raise unknown_name("HD95 rule", hd95_rule, HD95_RULES)
     if not tolerance >= 0:
         raise UserError(f"The tolerance must be a distance from 0 up, not {tolerance}.")
-    steps = _steps(spacing, truth.ndim)
-    if truth.ndim == 3 and 1 in truth.shape:  # or every pixel of a lone slice would be outline
-        axis = truth.shape.index(1)
-        predicted, truth = predicted.squeeze(axis), truth.squeeze(axis)
-        steps = np.delete(steps, axis)
+    steps, shape = _steps(spacing, truth.ndim), shape or truth.shape
+    if len(shape) == 3 and 1 in shape:  # or every pixel of a lone slice would be outline
+        axis = shape.index(1)
+        predicted, truth = (np.asarray(mask.any(axis)) for mask in (predicted, truth))
+        steps, shape = np.delete(steps, axis), shape[:axis] + shape[axis + 1 :]
     if not predicted.any() and not truth.any():
         return {"hd95": 0.0, "assd": 0.0, "surface_dice": 1.0}
     if not predicted.any() or not truth.any():
-        diagonal = float(np.hypot.reduce(truth.shape * steps))
+        diagonal = float(np.hypot.reduce(shape * steps))
         return {"hd95": diagonal, "assd": diagonal, "surface_dice": 0.0}
 
-    # A lesion is often a small part of a large photograph.
-    (box,) = ndimage.find_objects((predicted | truth).view(np.uint8))
-    ours, theirs = outline(predicted[box]), outline(truth[box])
-    directed = [_distances(ours, theirs, steps), _distances(theirs, ours, steps)]
+    ours, theirs = _outline_points(predicted, steps), _outline_points(truth, steps)
+    directed = [_distances(ours, theirs), _distances(theirs, ours)]
     both = np.concatenate(directed)
     if hd95_rule == "medpy":
         hd95 = np.percentile(both, 95)
@@ -68,9 +78,20 @@ def _steps(spacing: ArrayLike, axes: int) -> Steps:
     return np.full(axes, steps)
 
 
-def _distances(start: Mask, end: Mask, spacing: Steps) -> Float[np.ndarray, " n"]:
-    """From each pixel of `start` to the nearest of `end`, in time linear in the image's area."""
-    nearest = ndimage.distance_transform_edt(
-        ~end, spacing, return_distances=False, return_indices=True
-    )
-    return np.linalg.norm((nearest[:, start].T - np.argwhere(start)) * spacing, axis=1)
+def _outline_points(mask: Mask, steps: Steps) -> Points:
+    box = bounding_box(mask)
+    edge = outline(mask[box])
+    places = np.unravel_index(np.flatnonzero(edge), edge.shape)
+    points = np.empty((len(places[0]), len(box)))
+    for axis, (place, side) in enumerate(zip(places, box, strict=True)):
+        points[:, axis] = (place + side.start) * steps[axis]
+    return points
+
+
+def _distances(start: Points, end: Points) -> Float[np.ndarray, " n"]:
+    """From each point of `start` to the nearest of `end`.
+
+    A tree costs by the outlines, and a distance transform by all the space between them.
+    """
+    tree = spatial.KDTree(end, leafsize=64, compact_nodes=False, balanced_tree=False)
+    return tree.query(start)[0]

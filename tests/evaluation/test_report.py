@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from hst_jax.evaluation.report.page import choose_examples
+from hst_jax.evaluation.report.examples import choose_examples
 from tests.evaluation.drawing import bar, folder_flags
 
 MARKUP = "<b id=injected>&amp;\" x='"

@@ -24,8 +24,8 @@ def box(rows, columns, shape=(30, 40)):
     return mask
 
 
-def score(labels, truth, names=BINARY, spacing=None, probabilities=None, **options):
-    case = Case(truth, labels, probabilities, truth.shape)
+def score(labels, truth, names=BINARY, spacing=None, **options):
+    case = Case(truth, labels, truth.shape)
     return score_case(case, names, Scoring(**options), spacing)
 
 
@@ -55,7 +55,7 @@ def test_distances_follow_the_spacing_of_each_axis():
 
 
 def test_millimetres_do_not_change_with_the_scoring_size():
-    halved = Case(box((8, 9), (0, 40)), box((5, 6), (0, 40)), None, own_shape=(60, 80))
+    halved = Case(box((8, 9), (0, 40)), box((5, 6), (0, 40)), own_shape=(60, 80))
     assert score_case(halved, BINARY, Scoring(), (0.5, 0.5))["hd95"] == 3
 
 

@@ -11,7 +11,13 @@ from hst_jax.errors import UserError, unknown_name
 from hst_jax.evaluation import folders, summary
 from hst_jax.evaluation.cases import Row, class_suffixes
 from hst_jax.evaluation.comparison.comparable import Evaluation, read_comparable
-from hst_jax.evaluation.protocols import DISTANCES, format_interval, format_score, metric_label
+from hst_jax.evaluation.protocols import (
+    DISTANCES,
+    LESION_METRICS,
+    format_interval,
+    format_score,
+    metric_label,
+)
 from hst_jax.evaluation.report import wording
 from hst_jax.evaluation.report.tables import Table
 from hst_jax.io.names import some
@@ -42,14 +48,12 @@ def compare(
         raise UserError("Give at least two evaluation folders. The first is the baseline.")
     methods = _read_methods([os.fspath(path) for path in paths], seeds)
     first = methods[0].runs[0]
-    available = folders.scoring_of(first.metrics).metrics
-    for name in set(metrics) - set(available):
-        raise unknown_name("metric", name, available)
+    known = folders.scoring_of(first.metrics).figures
+    for name in set(metrics) - set(known):
+        raise unknown_name("metric", name, known)
 
     comparisons = [
-        comparison
-        for subset in first.sets
-        for comparison in _compare_set(methods, subset, metrics or available)
+        comparison for subset in first.sets for comparison in _compare_set(methods, subset, metrics)
     ]
     if format == "csv":
         return Table(list(comparisons[0]), [list(c.values()) for c in comparisons]).render(format)
@@ -95,22 +99,36 @@ def _grouping(methods: Sequence[_Method], subset: str) -> list[Row]:
     return min(candidates, key=lambda rows: len(set(summary.units_of(rows))))
 
 
-def _compare_set(
-    methods: Sequence[_Method], subset: str, metrics: Sequence[str]
-) -> list[Comparison]:
+def _shared_figures(methods: Sequence[_Method], subset: str, asked: Sequence[str]) -> list[str]:
+    """Those asked for, or else all that every evaluation has a value of."""
+    runs = [run for method in methods for run in method.runs]
+    scoring = folders.scoring_of(runs[0].metrics)
+    shared = list(dict.fromkeys(asked or scoring.figures))
+    for run in runs:
+        name, rows = f"{run.name} {subset}".strip(), run.sets[subset]
+        if all(np.isnan(row["dice"]) for row in rows):
+            raise UserError(
+                f"{name} has no score: all its true and predicted masks are empty.\n"
+                "Compare on images that hold a foreground."
+            )
+        stored = run.metrics["subsets"][subset] if subset else run.metrics
+        lacking = [m for m in LESION_METRICS if stored.get(m, {}).get("mean") is None]
+        if refused := [metric for metric in lacking if metric in asked]:
+            again = "" if refused[0] in stored else ", or evaluate again to count lesions"
+            raise UserError(f"{name} has no {refused[0]}.\nLeave it out of --metrics{again}.")
+        shared = [metric for metric in shared if metric not in lacking]
+    return shared
+
+
+def _compare_set(methods: Sequence[_Method], subset: str, asked: Sequence[str]) -> list[Comparison]:
     baseline, *others = methods
     first = baseline.runs[0]
-    scoring = folders.scoring_of(first.metrics)
+    scoring, metrics = folders.scoring_of(first.metrics), _shared_figures(methods, subset, asked)
     units = summary.units_of(_grouping(methods, subset))
 
     def estimator(run: Evaluation) -> tuple[statistics.Table, statistics.Statistic]:
         suffixes = class_suffixes(run.metrics["class_names"])
-        if all(np.isnan(row["dice"]) for row in run.sets[subset]):
-            raise UserError(
-                f"{f'{run.name} {subset}'.strip()} has no score: all its true and predicted masks "
-                "are empty.\nCompare on images that hold a foreground."
-            )
-        return summary.estimator(run.sets[subset], scoring, suffixes)
+        return summary.estimator(run.sets[subset], scoring, suffixes, metrics)
 
     before, (statistic, *_) = zip(*map(estimator, baseline.runs), strict=True)
 
@@ -122,12 +140,12 @@ def _compare_set(
 
     def figure(method: _Method, metric: str) -> float:
         means = np.array([estimator(run)[0].mean(axis=0) for run in method.runs])
-        return float(statistic(means)[:, scoring.metrics.index(metric)].mean())
+        return float(statistic(means)[:, metrics.index(metric)].mean())
 
     differences = [difference_of(other) for other in others]
     comparisons = []
     for metric in metrics:
-        results = [each[scoring.metrics.index(metric)] for each in differences]
+        results = [each[metrics.index(metric)] for each in differences]
         corrected = statistics.holm([result["p"] for result in results])
         comparisons += [
             {
@@ -175,14 +193,15 @@ def _notes(methods: Sequence[_Method]) -> list[str]:
     baseline = methods[0]
     first, seeds = baseline.runs[0], len(baseline.runs)
     notes = [f"Baseline: {baseline.name}.", wording.describe_protocol(first.metrics)]
+    kind = folders.kind_of_cases(first.metrics)
     for subset, rows in first.sets.items():
         grouping = _grouping(methods, subset)
         intervals = (
-            summary.describe_intervals(grouping, "95% intervals over seeds and")
+            summary.describe_intervals(grouping, kind, "95% intervals over seeds and")
             if seeds > 1
-            else summary.describe_intervals(grouping)
+            else summary.describe_intervals(grouping, kind)
         )
-        notes.append(f"{subset} {len(rows)} paired images; {intervals}.".lstrip())
+        notes.append(f"{subset} {len(rows)} paired {kind}; {intervals}.".lstrip())
     notes.append(
         f"Scores are means of {seeds} seeds. Intervals and the two-sided p come from Obuchowski "
         "and Rockette's variance, with seeds for readers, and Banerjee's t interval."

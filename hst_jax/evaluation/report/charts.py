@@ -28,8 +28,8 @@ def learning_curves(history: Sequence[dict[str, Any]]) -> bytes:
     return _svg(axes)
 
 
-def spread(dice: Sequence[float]) -> bytes:
-    axes = _axes("Dice", "Images")
+def spread(dice: Sequence[float], kind: str) -> bytes:
+    axes = _axes("Dice", kind.capitalize())
     start = min(np.floor(10 * min(dice)) / 10, 0.9)
     axes.hist(dice, bins=20, range=(start, 1), color=_BLUE, edgecolor="white")
     median = float(np.median(dice))
@@ -39,8 +39,8 @@ def spread(dice: Sequence[float]) -> bytes:
     return _svg(axes)
 
 
-def by_size(bands: dict[str, Any]) -> bytes:
-    axes = _axes("True area, as a share of the image", "Dice")
+def by_size(bands: dict[str, Any], kind: str) -> bytes:
+    axes = _axes(f"The truth's share of the {kind.removesuffix('s')}", "Dice")
     names = [f"{name}\nn = {band['n']}" for name, band in bands.items()]
     mean, low, high = (
         np.array([band["dice"][key] for band in bands.values()]) for key in ("mean", "low", "high")
