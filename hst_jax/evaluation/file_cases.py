@@ -14,8 +14,11 @@ from hst_jax.errors import UserError
 from hst_jax.evaluation import prediction_files
 from hst_jax.evaluation.cases import Case, resize_labels
 from hst_jax.evaluation.protocols import Scoring
+from hst_jax.io.decoding import decode
 from hst_jax.io.images import read_spacing
 from hst_jax.io.scans import Scan, read_scan
+from hst_jax.io.volumes.files import open_volume
+from hst_jax.io.volumes.volume import Volume, require_same_grid
 from hst_jax.metrics.calibration import calibration_bins
 
 
@@ -30,13 +33,34 @@ class Pair:
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        return read_scan(self.truth_path).shape
+        """The truth's as it is stored, which tells its axes and its size."""
+        if volume := open_volume(self.truth_path, is_mask=True):
+            return volume.grid.shape[volume.is_picture :]
+        return decode(self.truth_path).pixels.shape[:2]
+
+    def check_grids(self) -> None:
+        """From the headers alone. Resampling would hide a wrong pairing or a lost origin."""
+        truth = _volume(self.truth_path, is_mask=True)
+        for path in filter(None, (self.prediction_path, self.image_path)):
+            other = _volume(path, is_mask=path == self.prediction_path)
+            if truth and other:
+                require_same_grid(*((truth, other) if path == self.image_path else (other, truth)))
+            elif truth or other:
+                raise UserError(
+                    f"Of {path} and its mask {self.truth_path}, only one is a volume.\n"
+                    "Save both as volumes, on one grid."
+                )
 
     def scan(self) -> Scan | None:
         return read_scan(self.image_path) if self.image_path else None
 
     def spacing(self) -> tuple[float, ...] | None:
-        return read_spacing(self.image_path or self.truth_path)
+        return (self.image_path and read_spacing(self.image_path)) or read_spacing(self.truth_path)
+
+
+def _volume(path: Path, is_mask: bool) -> Volume | None:
+    volume = open_volume(path, is_mask)
+    return None if volume is None or volume.is_picture else volume
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ from hst_jax.data.sources.matching import Name, match
 from hst_jax.data.sources.patterns import Pattern
 from hst_jax.errors import UserError
 from hst_jax.inference.marked_png import kind_of
-from hst_jax.io.names import find_images, some, walk
+from hst_jax.io.names import find_images, holds_arrays, some, walk
+from hst_jax.io.volumes.series import series_folders
 
 _TRIES = 12
 
@@ -71,7 +72,8 @@ def list_files(given: str | os.PathLike[str], flag: str) -> Files:
         folder = Path(*folder.parts[: wild[0]])
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    read = {path: pattern.read(path.relative_to(folder)) for path in find_images(folder)}
+    paths = find_images(folder) or sorted(filter(holds_arrays, walk(folder)))
+    read = {path: pattern.read(path.relative_to(folder)) for path in paths}
     names = {path: found[0] for path, found in read.items() if found}
     kinds = {path: kind_of(path) for path in names}
     if not kinds:
@@ -79,6 +81,18 @@ def list_files(given: str | os.PathLike[str], flag: str) -> Files:
     has_masks = not {"mask", "labels"}.isdisjoint(kinds.values())
     unwanted = {"overlays", "uncertainty", *(["probabilities"] if has_masks else [])}
     return Files(flag, folder, {p: name for p, name in names.items() if kinds[p] not in unwanted})
+
+
+def list_images(given: str | os.PathLike[str], volumes: bool) -> Files:
+    """For masks that are volumes, a DICOM series is one image, with its folder's name."""
+    files = list_files(given, "--images")
+    for folder, slices in series_folders(files.names if volumes else ()).items():
+        for path in slices:
+            del files.names[path]
+        files.names[folder] = Name.of(
+            folder.relative_to(files.folder.parent if folder == files.folder else files.folder)
+        )
+    return files
 
 
 def pair(truths: Files, others: Files) -> dict[Path, Path]:

@@ -17,6 +17,7 @@ from hst_jax.io.decoding import decode
 from hst_jax.io.mask_values import MAX_INDEX, code_of
 from hst_jax.io.names import some
 from hst_jax.io.raster import upright
+from hst_jax.io.volumes.files import largest_volume, open_volume
 from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
@@ -38,7 +39,7 @@ def are_in_truths_values(predictions: Sequence[Path], classes: ClassMap) -> bool
     if classes.count > 2:
         return True
     is_on_black = classes.rule != "values" or code_of((classes.colours or classes.values)[0]) == 0
-    if is_on_black or not all(in_parallel(fits, predictions)):
+    if is_on_black or not all(in_parallel(fits, predictions, largest_volume(predictions))):
         return False
     # White on black has the same two values as black on white.
     summaries = summarise_masks(predictions)
@@ -69,7 +70,7 @@ def are_masks(predictions: Sequence[Path], truths: Sequence[Path], classes: Clas
     return False
 
 
-def read_labels(path: Path, classes: ClassMap | None) -> UInt8[np.ndarray, "H W"]:
+def read_labels(path: Path, classes: ClassMap | None) -> UInt8[np.ndarray, "*shape"]:
     """By the truth's mapping, or without one as a foreground on black."""
     if classes is None:
         grey = _grey(path)
@@ -78,10 +79,10 @@ def read_labels(path: Path, classes: ClassMap | None) -> UInt8[np.ndarray, "H W"
         return decode(path).pixels
     labels = read_mask(path, classes)
     # Only the truth may excuse a pixel.
-    return np.where(labels == IGNORE, 0, labels)
+    return labels * (labels != IGNORE)
 
 
-def read_probability(path: Path) -> Float[np.ndarray, "H W"]:
+def read_probability(path: Path) -> Float[np.ndarray, "*shape"]:
     """White is 1: 255 in 8 bits, 65535 in 16, and 1 in a file of floats."""
     grey = _grey(path)
     if grey is None:
@@ -95,8 +96,13 @@ def read_probability(path: Path) -> Float[np.ndarray, "H W"]:
     return np.divide(grey, white, dtype=np.float32)
 
 
-def _grey(path: Path) -> Shaped[np.ndarray, "H W"] | None:
+def _grey(path: Path) -> Shaped[np.ndarray, "*shape"] | None:
     """The file's grey values, or None if it is drawn in colour or transparency."""
+    if volume := open_volume(path, is_mask=True):
+        if volume.channels > 1:
+            return None
+        values = volume.read()[..., 0]
+        return values[0] if volume.is_picture else values
     raster = decode(path)
     pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
     if raster.inverted and pixels.dtype.kind == "u":
@@ -108,7 +114,7 @@ def _grey(path: Path) -> Shaped[np.ndarray, "H W"] | None:
     return upright(np.atleast_3d(pixels)[..., 0], raster.orientation)
 
 
-def _coloured_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
+def _coloured_mask(path: Path) -> UInt8[np.ndarray, "*shape"]:
     try:
         is_binary = choose_classes(summarise_masks([path]), DataSettings()).rule == "binary"
     except UserError:
@@ -126,6 +132,10 @@ def _levels(paths: Sequence[Path]) -> set[float]:
 
     def brightest(path: Path) -> list[float]:
         grey = _grey(path)
-        return [] if grey is None else np.unique(grey)[-_LEVELS_LISTED:].astype(float).tolist()
+        if grey is None:
+            return []
+        planes = grey if grey.ndim == 3 else [grey]
+        levels = np.concatenate([np.unique(plane)[-_LEVELS_LISTED:] for plane in planes])
+        return np.unique(levels)[-_LEVELS_LISTED:].astype(float).tolist()
 
-    return set().union(*in_parallel(brightest, paths))
+    return set().union(*in_parallel(brightest, paths, largest_volume(paths)))

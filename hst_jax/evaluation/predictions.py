@@ -27,6 +27,7 @@ from hst_jax.inference.marked_png import classes_of
 from hst_jax.io.images import read_patient
 from hst_jax.io.names import image_ids, mask_stem, some
 from hst_jax.io.png_marks import untouched_predictions
+from hst_jax.io.volumes.files import is_volume
 
 PathLike = str | os.PathLike[str]
 
@@ -69,6 +70,10 @@ def evaluate_predictions(
         if e.mask in predicted
     ]
 
+    for pair in pairs:
+        pair.check_grids()
+    scoring.for_axes(len(pairs[0].shape))  # to refuse before the files are read
+
     files, truths = list(predicted.values()), list(map(truth_files.file, truth_files.names))
     mapping = _mapping(files[0], truths, with_labels(settings, truth_files.labels, bool(stored)))
     scoring.check_classes(mapping.count)
@@ -84,7 +89,7 @@ def evaluate_predictions(
             "predictions": os.fspath(predictions),
             "read as": "masks" if are_masks else "probability maps",
             "truth": os.fspath(truth),
-            **({"resized": "to each mask"} if resize else {}),
+            **({"resized": "to each mask"} if resize and len(pairs[0].shape) == 2 else {}),
         },
         notes=notes,
     )
@@ -119,7 +124,7 @@ def _predictions_of(
 
 
 def _images_of(truths: pairing.Files, scored: Sequence[Path], images: PathLike) -> dict[Path, Path]:
-    partners = pairing.pair(truths, pairing.list_files(images, "--images"))
+    partners = pairing.pair(truths, pairing.list_images(images, is_volume(truths.file(scored[0]))))
     if missing := [path.name for path in scored if path not in partners]:
         raise UserError(f"{images} has no image for {some(missing)}.\nAdd them, or drop --images.")
     return {path: partners[path] for path in scored}
