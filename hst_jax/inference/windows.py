@@ -17,7 +17,7 @@ from hst_jax.config.plan import Plan
 from hst_jax.data.working import Levels, with_context
 from hst_jax.io.images import as_fractions
 
-Window = Float32[np.ndarray, "h w channels"]
+Window = Float32[np.ndarray, "h w inputs"]
 Band = Float[np.ndarray, "rows columns k"]
 # From windows to their logits, in order. It reads ahead as far as it likes.
 Network = Callable[[Iterable[Window]], Iterator[Float[np.ndarray, "h w k"]]]
