@@ -121,6 +121,10 @@ def metric_label(metric: str, unit: str) -> str:
     return METRIC_LABELS[metric] + (f" ({unit})" if metric in DISTANCES else "")
 
 
+def counted(count: int, plural: str) -> str:
+    return f"{count} {plural.removesuffix('s') if count == 1 else plural}"
+
+
 def format_score(metric: str, value: float, sign: str = "") -> str:
     return f"{value:{sign}.{2 if metric in (*DISTANCES, 'false_alarms_per_case') else 4}f}"
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hst_jax.evaluation.cases import LESION_COUNTS, Row, class_suffixes
-from hst_jax.evaluation.protocols import LESION_METRICS, Interval, Scoring
+from hst_jax.evaluation.protocols import LESION_METRICS, Interval, Scoring, counted
 from hst_jax.metrics import statistics
 from hst_jax.metrics.calibration import summarise_calibration
 from hst_jax.metrics.lesions import LesionCounts
@@ -136,7 +136,7 @@ def describe_intervals(
     units = units_of(rows)
     count = len(set(units))
     grouped = count < len(rows)
-    text = f"{start} {count} {'groups' if grouped else kind}"
+    text = f"{start} {counted(count, 'groups' if grouped else kind)}"
     if len(rows) > 1 and all(row["group"] and row["group"] == rows[0]["group"] for row in rows):
         return f"{text} of one group: they say nothing about other groups"
     scored = len({unit for unit, row in zip(units, rows, strict=True) if _scored([row])})

@@ -46,7 +46,10 @@ def label_components(mask: Mask) -> Components:
 
 
 def match_lesions(predicted: Mask, truth: Mask, iou: float = MATCH_IOU) -> LesionCounts:
-    """Pair components whose IoU is above `iou`, one to one, in as many pairs as there can be."""
+    """Pair components whose IoU is above `iou`, one to one, in as many pairs as there can be.
+
+    A lone true pixel is never missed: Kvasir-SEG's training masks have 126, beside 936 polyps.
+    """
     if not 0 <= iou < 1:
         raise UserError(f"The IoU that a match must exceed is from 0 to below 1, not {iou}.")
     both = predicted & truth
@@ -58,9 +61,14 @@ def match_lesions(predicted: Mask, truth: Mask, iou: float = MATCH_IOU) -> Lesio
     shape = len(our_sizes), len(their_sizes)
     pairs = sparse.csr_array((lengths, (ours[starts], theirs[starts])), shape).tocoo()
     near = pairs.data / (our_sizes[pairs.row] + their_sizes[pairs.col] - pairs.data) > iou
-    graph = sparse.csr_array((pairs.data[near], (pairs.row[near], pairs.col[near])), shape)
-    found = int(np.count_nonzero(sparse.csgraph.maximum_bipartite_matching(graph) >= 0))
-    return LesionCounts(found, len(their_sizes) - 1 - found, len(our_sizes) - 1 - found)
+
+    def most_pairs(kept: Bool[np.ndarray, " pairs"]) -> int:
+        graph = sparse.csr_array((pairs.data[kept], (pairs.row[kept], pairs.col[kept])), shape)
+        return int(np.count_nonzero(sparse.csgraph.maximum_bipartite_matching(graph) >= 0))
+
+    found, is_whole = most_pairs(near), their_sizes > 1
+    missed = int(is_whole.sum()) - most_pairs(near & is_whole[pairs.col])
+    return LesionCounts(found, missed, len(our_sizes) - 1 - found)
 
 
 def _under(pixels: Mask, mask: Mask) -> tuple[Int32[np.ndarray, " n"], Int[np.ndarray, " numbers"]]:

@@ -127,7 +127,8 @@ def lesion_counts(
 
     A lesion is a connected component of one class: 8 neighbours in 2D, and 26 in 3D. True and
     predicted ones are paired one to one, in as many pairs as there can be. Each pair is a lesion
-    found; a true one left over is missed, and a predicted one left over is a false alarm.
+    found; a true one left over is missed, unless it is a lone pixel, and a predicted one left
+    over is a false alarm.
 
     Args:
         prediction, truth, classes, ignore: as for `dice`.

@@ -7,12 +7,14 @@ from scipy import spatial
 
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.metrics.boxes import bounding_box
+from hst_jax.parallel import usable_cores
 
 Mask = Bool[np.ndarray, "*shape"]
 Steps = Float[np.ndarray, " axes"]
 Points = Float[np.ndarray, "_ axes"]
 
 HD95_RULES = ("medpy", "monai")
+_POINTS_A_THREAD = 50_000
 
 
 def outline(mask: Mask) -> Mask:
@@ -94,4 +96,4 @@ def _distances(start: Points, end: Points) -> Float[np.ndarray, " n"]:
     A tree costs by the outlines, and a distance transform by all the space between them.
     """
     tree = spatial.KDTree(end, leafsize=64, compact_nodes=False, balanced_tree=False)
-    return tree.query(start)[0]
+    return tree.query(start, workers=min(usable_cores(), 1 + len(start) // _POINTS_A_THREAD))[0]

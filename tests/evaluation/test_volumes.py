@@ -57,7 +57,7 @@ def test_a_volume_is_one_case_in_millimetres(tmp_path, run_eval, capsys, turned)
     assert found["hd95"]["mean"] == 10
     assert found["lesions"] == {"found": 1, "missed": 0, "false_alarms": 0}
     report = (tmp_path / "eval/report.html").read_text()
-    assert "1 volumes" in capsys.readouterr().out
+    assert "1 volume." in capsys.readouterr().out
     assert "slice 2 of 8: most truth and most error" in report
     (jpeg,) = re.findall(r'image/jpeg;base64,([^"]+)', report)
     assert Image.open(io.BytesIO(base64.b64decode(jpeg))).size == (300, 400)  # 30 by 40 mm

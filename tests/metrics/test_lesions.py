@@ -44,6 +44,8 @@ def test_components_are_those_of_scipy_with_corners(mask):
         ("1........", "111111111", (1, 0, 0)),
         ("1.111111", "111111.1", (2, 0, 0)),  # taking the best pair first would find one
         ("11.22", "11.11", (1, 1, 1)),
+        ("11.....", "11..1.1", (1, 0, 0)),  # lone true pixels
+        ("111111", "1.1111", (1, 0, 0)),
         ("...", "...", (0, 0, 0)),
     ],
 )
@@ -58,13 +60,15 @@ def test_counts_are_those_of_a_search_over_all_pairs(shape, seed, iou):
     near = np.array([len(a & b) / len(a | b) > iou for a in ours for b in theirs])
     near = near.reshape(len(ours), len(theirs))
     found = near[optimize.linear_sum_assignment(near, maximize=True)].sum()
-    assert metrics.lesion_counts(*pair, iou=iou) == (found, len(theirs) - found, len(ours) - found)
+    whole = near[:, np.array([len(part) > 1 for part in theirs], bool)]
+    missed = whole.shape[1] - whole[optimize.linear_sum_assignment(whole, maximize=True)].sum()
+    assert metrics.lesion_counts(*pair, iou=iou) == (found, missed, len(ours) - found)
 
 
 def test_a_quarter_of_a_million_lesions():
-    truth = np.zeros((1000, 1000), bool)
-    truth[::2, ::2] = True
-    prediction = np.vstack([truth[:600], np.roll(truth[600:], 1, axis=1)])
+    truth = np.zeros((1000, 1500), bool)
+    truth[::2] = np.arange(1500) % 3 > 0
+    prediction = np.vstack([truth[:600], np.roll(truth[600:], 1, axis=0)])
     assert metrics.lesion_counts(prediction, truth) == (150_000, 100_000, 100_000)
 
 
@@ -82,6 +86,7 @@ def test_against_monai(shape, iou, seed):
     noise = np.random.default_rng(seed).normal(size=(2, *shape))
     fields = [ndimage.gaussian_filter(each, 2) for each in (noise[0] + 0.6 * noise[1], noise[0])]
     pair = [field > np.quantile(field, 0.93) for field in fields]
+    pair = [ndimage.binary_dilation(mask) for mask in pair]  # no lone pixel
     found, false_alarms, missed, _ = monai.compute_panoptic_quality(
         *(torch.tensor(labelled(mask)) for mask in pair),
         match_iou_threshold=iou,

@@ -33,9 +33,10 @@ def spread(dice: Sequence[float], kind: str) -> bytes:
     start = min(np.floor(10 * min(dice)) / 10, 0.9)
     axes.hist(dice, bins=20, range=(start, 1), color=_BLUE, edgecolor="white")
     median = float(np.median(dice))
-    axes.axvline(median, color=_ORANGE, label=f"median {median:.3f}")
+    axes.axvline(median, ymax=0.85, color=_ORANGE, label=f"median {median:.3f}")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.legend(frameon=False)
+    axes.margins(y=0.2)  # room for the legend
+    axes.legend(frameon=False, loc="upper left")
     return _svg(axes)
 
 
@@ -47,7 +48,7 @@ def by_size(bands: dict[str, Any], kind: str) -> bytes:
     )
     axes.bar(names, mean, 0.6, yerr=[mean - low, high - mean], color=_BLUE, capsize=4)
     axes.tick_params(axis="x", labelsize=8)
-    axes.set_ylim(0, 1.02)
+    axes.set(xlim=(-0.8, len(names) - 0.2), ylim=(0, 1.02))
     return _svg(axes)
 
 

@@ -37,7 +37,6 @@ class Slice(NamedTuple):
 class Example(NamedTuple):
     row: Row
     slices: dict[str, dict[str, bytes]]  # JPEG files, by the slice's title and by what they show
-    labels: list[int]  # the classes to be seen in them
 
 
 def choose_examples(dice: Sequence[float]) -> dict[str, list[int]]:
@@ -93,8 +92,7 @@ def draw_example(scan: Scan | None, slices: Sequence[Slice], row: Row, classes: 
         pictures[each.title] = {
             name: _jpeg(panel[::-1] if each.axis else panel) for name, panel in panels.items()
         }
-    seen = _classes_in(*(mask for each in slices for mask in (each.truth, each.labels)))
-    return Example(row, pictures, seen)
+    return Example(row, pictures)
 
 
 def _backdrop(scan: Scan | None, shown: Slice) -> Picture:
@@ -126,10 +124,6 @@ def _filled(
     inside, picture = (labels > 0) & (labels != IGNORE), image.copy()
     picture[inside] = (1 - opacity) * image[inside] + opacity * np.array(colours)[labels[inside]]
     return picture
-
-
-def _classes_in(*masks: Plane) -> list[int]:
-    return np.setdiff1d(np.concatenate(masks, axis=None), [0, IGNORE]).tolist()
 
 
 def _jpeg(picture: Picture) -> bytes:

@@ -1,6 +1,7 @@
 """report.html: one file, with no script and nothing to fetch."""
 
 import base64
+import functools
 import urllib.parse
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from hst_jax.evaluation.folders import (
 )
 from hst_jax.evaluation.report import charts, wording
 from hst_jax.evaluation.report.examples import Example
-from hst_jax.io.overlay import class_colours
+from hst_jax.io.overlay import Colour, class_colours
 
 
 def render(
@@ -49,8 +50,7 @@ def render(
         metrics=metrics,
         scores=wording.score_table(metrics),
         classes=wording.class_table(metrics, scoring_of(metrics).metrics),
-        colours=class_colours(len(metrics["class_names"])),
-        kind=kind,
+        legend=functools.partial(_legend, metrics["class_names"]),
         subsets=wording.subset_table(metrics) if links else None,
         links=links,
         method=wording.describe_method(metrics),
@@ -58,6 +58,13 @@ def render(
         data_uri=_data_uri,
         examples=examples,
     )
+
+
+def _legend(class_names: Sequence[str], row: Row) -> list[tuple[float, str, Colour]]:
+    """The Dice and colour of each class that the case has, the worst first."""
+    keys = list(zip(class_names, class_colours(len(class_names)), strict=True))[1:]
+    scored = [(row[f"dice_{name}"], name, colour) for name, colour in keys]
+    return sorted(each for each in scored if not np.isnan(each[0]))
 
 
 def _data_uri(media_type: str, content: bytes) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hst_jax.evaluation.folders import Metrics, kind_of_cases, scoring_of
-from hst_jax.evaluation.protocols import PROTOCOLS, format_interval, metric_label
+from hst_jax.evaluation.protocols import PROTOCOLS, counted, format_interval, metric_label
 from hst_jax.evaluation.report.tables import Table
 from hst_jax.metrics.lesions import MATCH_IOU
 
@@ -26,7 +26,7 @@ def describe_method(metrics: Metrics) -> list[str]:
     rule = {"medpy": "MedPy", "monai": "MONAI"}[scoring.hd95_rule]
     lines = [
         describe_protocol(metrics),
-        f"{metrics['n']} {kind_of_cases(metrics)}. In brackets: {metrics['intervals']}.",
+        f"{counted(metrics['n'], kind_of_cases(metrics))}. In brackets: {metrics['intervals']}.",
         f"HD95 follows {rule}'s rule. Surface Dice allows {scoring.tolerance:g} {metrics['unit']}.",
     ]
     empty, lesions = metrics["empty"], metrics["lesions"]
@@ -35,8 +35,9 @@ def describe_method(metrics: Metrics) -> list[str]:
         *lines,
         f"Lesions: {lesions['found']} found, {lesions['missed']} missed, {lesions['false_alarms']} "
         f"false alarms. They are connected components, paired at an IoU above {MATCH_IOU}.",
-        f"Empty masks: {empty['missed']} predictions and {empty['false_alarm']} truths alone "
-        f"(Dice 0, the diagonal as distance), {empty['both_empty']} rightly empty ({worth}).",
+        f"Empty masks: the prediction alone in {empty['missed']} and the truth alone in "
+        f"{empty['false_alarm']} (Dice 0, the diagonal as distance), both in "
+        f"{empty['both_empty']} ({worth}).",
     ]
 
 
