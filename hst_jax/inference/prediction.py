@@ -2,31 +2,31 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+import statistics
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
-from jaxtyping import Float, Float16, Float32, UInt8
-from scipy import special
+from jaxtyping import Float, Float32, Int, UInt8, UInt16
 
 from hst_jax.data.working import Shape, in_plane
-from hst_jax.inference.windows import Band
+from hst_jax.errors import UserError
+from hst_jax.inference.lesions import CERTAIN, Lesion, measure_lesions
+from hst_jax.inference.upsampling import Planes, Upsampler, View
+from hst_jax.metrics.lesions import label_components
+from hst_jax.runs.cleanup import Cleanup
 
-Planes = Float32[np.ndarray, "k rows columns"]  # the foreground's alone, or each class's
+Plane = Float32[np.ndarray, "rows columns"]
 
-_VALUES_AT_ONCE = 2**21
+_VALUES_AT_ONCE = 2**18  # more would leave the cache
+_PIXELS_AT_ONCE = 2**20
 
 
-class View(NamedTuple):
-    """The logits of one model under one flip."""
-
-    bands: Callable[[], Iterable[Band]]  # each call starts anew, and may run the model again
-    shape: Shape  # of a working slice's logits: rows, columns, k
-
-    @classmethod
-    def of(cls, logits: Float[np.ndarray, "rows columns k"]) -> "View":
-        return cls(lambda: [logits], logits.shape)
+class _Decided(NamedTuple):
+    labels: np.ndarray
+    certainty: np.ndarray
+    expected_pixels: Float[np.ndarray, " foreground_classes"]  # the sums of the probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,34 +36,41 @@ class Prediction:
     views: Sequence[View]
     shape: Shape
     axis: int = 0  # along which a volume was sliced
+    spacing: tuple[float, ...] | None = None  # in mm, for each axis of `shape`
 
     def at(self, shape: Shape) -> "Prediction":
-        return self if shape == self.shape else dataclasses.replace(self, shape=shape)
+        return self if shape == self.shape else Prediction(self.views, shape, self.axis)
+
+    @property
+    def plain(self) -> "Prediction":
+        """Without the run's clean-up: the likeliest class of each pixel."""
+        views = [view._replace(cleanup=Cleanup()) for view in self.views]
+        return dataclasses.replace(self, views=views)
 
     def bands(self) -> Iterator[tuple[tuple[Any, ...], Planes]]:
         """The views' mean probabilities piece by piece, each after its index into `shape`."""
         height, width = in_plane(self.shape, self.axis).tolist()
-        readers = [_Upsampler(view, height, width) for view in self.views]
+        readers = [Upsampler(view, height, width) for view in self.views]
         step = max(_VALUES_AT_ONCE // (width * self.views[0].shape[-1]), 1)
         for index in range(self.shape[self.axis] if len(self.shape) == 3 else 1):
             for top in range(0, height, step):
                 rows = slice(top, min(top + step, height))
-                total = _probabilities(readers[0].read(index, rows))
+                total = readers[0].read(index, rows)
                 for reader in readers[1:]:
-                    total += _probabilities(reader.read(index, rows))
+                    total += reader.read(index, rows)
                 place: list[Any] = [rows, slice(None)]
                 place[self.axis : self.axis] = [index] * (len(self.shape) - 2)
                 yield tuple(place), total / len(readers) if readers[1:] else total
 
     @property
     def labels(self) -> UInt8[np.ndarray, "*shape"]:
-        """A probability above 0.5 for one foreground class, and the largest for more."""
-        return self._decided[0]
+        """0 is the background."""
+        return self._decided.labels
 
     @property
-    def certainty(self) -> Float16[np.ndarray, "*shape"]:
-        """The probability of each pixel's label."""
-        return self._decided[1]
+    def certainty(self) -> UInt16[np.ndarray, "*shape"]:
+        """The probability of each pixel's label, times 65535."""
+        return self._decided.certainty
 
     @functools.cached_property
     def probabilities(self) -> Float32[np.ndarray, "k *shape"]:
@@ -78,69 +85,117 @@ class Prediction:
         """Each pixel's entropy: 0 where one class is certain, 1 where all are equally likely."""
         whole = np.empty(self.shape, np.float32)
         for place, planes in self.bands():
-            classes = np.concatenate([1 - planes, planes]) if len(planes) == 1 else planes
-            whole[place] = np.clip(special.entr(classes).sum(0) / np.log(len(classes)), 0, 1)
+            whole[place] = entropy(planes)
         return whole
 
     @property
+    def class_pixels(self) -> Int[np.ndarray, " foreground_classes"]:
+        return self._totals[0]
+
+    @property
     def confidence(self) -> float:
-        """The chosen class's mean probability over the predicted foreground.
+        """What orders cases for review.
 
         An empty mask is as sure as its least sure pixel, so that a near miss ranks as doubtful.
         """
-        chosen = self.certainty[self.labels > 0]
-        return float(chosen.mean(dtype=np.float64) if chosen.size else self.certainty.min())
+        if not self.class_pixels.any():
+            return float(self.certainty.min() / CERTAIN)
+        return self.mean_probability
+
+    @property
+    def mean_probability(self) -> float:
+        """The chosen class's, over the predicted foreground."""
+        pixels, right = self._totals
+        return float(right.sum() / max(pixels.sum(), 1))
+
+    @property
+    def expected_dice(self) -> float:
+        """The mask's Dice against the probabilities, averaged over the classes that it holds."""
+        pixels, right = self._totals
+        dice = 2 * right / np.maximum(pixels + self._decided.expected_pixels, 1)
+        return float(dice.sum() / max(np.count_nonzero(pixels), 1))
+
+    def lesions(self, spacing: Sequence[float] | None = None) -> list[Lesion]:
+        """The connected parts of each class. `spacing`, in mm an axis, replaces the file's."""
+        steps = self.spacing or (1,) * len(self.shape) if spacing is None else spacing
+        if np.shape(steps) != (len(self.shape),) or not all(0 < mm < math.inf for mm in steps):
+            raise UserError(f"The spacing must be {len(self.shape)} lengths in mm, not {spacing}.")
+        present = (np.flatnonzero(self.class_pixels) + 1).tolist()
+        return measure_lesions(self.labels, self.certainty, present, steps)
+
+    def working_pixel(self, view: View) -> float:
+        """Its size in pixels of `shape`."""
+        return float(in_plane(self.shape, self.axis).prod() / math.prod(view.shape[:2]))
 
     @functools.cached_property
-    def _decided(self) -> tuple[np.ndarray, np.ndarray]:
-        labels, certainty = np.empty(self.shape, np.uint8), np.empty(self.shape, np.float16)
+    def _decided(self) -> _Decided:
+        threshold = statistics.median(view.cleanup.threshold for view in self.views)
+        labels, certainty = np.empty(self.shape, np.uint8), np.empty(self.shape, np.uint16)
+        expected = np.zeros(max(self.views[0].shape[-1] - 1, 1))
         for place, planes in self.bands():
-            labels[place], certainty[place] = decide(planes)
-        return labels, certainty
+            label, chance, background = contest(planes)
+            wins = chance > threshold / (1 - threshold) * background
+            labels[place] = label * wins
+            certainty[place] = np.where(wins, chance, background) * CERTAIN + 0.5
+            expected += planes[-len(expected) :].sum((1, 2))
+        for label in range(1, len(expected) + 1):
+            self._remove_components(label, labels, certainty)
+        return _Decided(labels, certainty, expected)
+
+    def _remove_components(
+        self,
+        label: int,
+        labels: UInt8[np.ndarray, "*shape"],
+        certainty: UInt16[np.ndarray, "*shape"],
+    ) -> None:
+        """An ensemble removes what more than half of its members would."""
+        single = statistics.median_low(label in view.cleanup.single for view in self.views)
+        smallest = statistics.median_low(
+            sum(view.cleanup.smallest[label - 1 : label]) * self.working_pixel(view)
+            for view in self.views
+        )
+        if not (single or smallest):
+            return
+        box, numbers, sizes = label_components(labels == label)
+        dropped = (sizes > 0) & (sizes < max(smallest, single * sizes.max()))
+        for part in _parts(numbers.shape) if dropped.any() else ():
+            gone = dropped[numbers[part]]
+            labels[box][part][gone] = 0
+            certainty[box][part][gone] ^= CERTAIN  # one minus it
+
+    @functools.cached_property
+    def _totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each foreground class's pixels, and the sum of their probabilities."""
+        count = len(self._decided.expected_pixels) + 1
+        pixels, right = np.zeros(count, int), np.zeros(count)
+        for part in _parts(self.shape):
+            labels = self.labels[part].ravel()
+            # By runs of one label, which are far fewer than the pixels.
+            starts = np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
+            sums = np.add.reduceat(self.certainty[part].ravel(), starts, dtype=np.int64)
+            np.add.at(pixels, labels[starts], np.diff(starts, append=len(labels)))
+            np.add.at(right, labels[starts], sums / CERTAIN)
+        return pixels[1:], right[1:]
 
 
-def decide(
-    planes: Planes,
-) -> tuple[UInt8[np.ndarray, "rows columns"], Float32[np.ndarray, "rows columns"]]:
-    """The labels and their probabilities. NumPy's argmax is slow along the first axis."""
+def contest(planes: Planes) -> tuple[UInt8[np.ndarray, "rows columns"], Plane, Plane]:
+    """The likeliest foreground class, its probability, and the background's."""
     if len(planes) == 1:
-        return (planes[0] > 0.5).view(np.uint8), np.maximum(planes[0], 1 - planes[0])
-    highest = planes.max(0)
-    labels = np.zeros(highest.shape, np.uint8)
-    for label in reversed(range(len(planes))):
-        np.copyto(labels, label, where=planes[label] == highest)
-    return labels, highest
+        return np.ones(planes[0].shape, np.uint8), planes[0], 1 - planes[0]
+    highest = planes[1:].max(0)
+    # NumPy's argmax is slow along the first axis. Of equals, this too gives the first.
+    ranks = np.arange(len(planes) - 1, 0, -1, dtype=np.uint8)[:, None, None]
+    best = ((planes[1:] == highest) * ranks).max(0)
+    return ranks[0] - best + 1, highest, planes[0]
 
 
-def _probabilities(logits: Planes) -> Planes:
-    if len(logits) == 1:
-        with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(-logits))
-    powers = np.exp(logits - logits.max(0))
-    return powers / powers.sum(0)
+def entropy(planes: Planes) -> Plane:
+    """Over its largest possible value."""
+    classes = np.concatenate([1 - planes, planes]) if len(planes) == 1 else planes
+    terms = classes * np.log(np.maximum(classes, 1e-30))
+    return np.clip(terms.sum(0) / -math.log(len(classes)), 0, 1)
 
 
-class _Upsampler:
-    """Bilinear, with half-pixel centres and no antialiasing. Rows must be read in order."""
-
-    def __init__(self, view: View, height: int, width: int) -> None:
-        self._bands, self._rows, self._width = iter(view.bands()), view.shape[0], width
-        places = ((np.arange(height) + 0.5) * self._rows / height - 0.5).clip(0, self._rows - 1)
-        self._above = places.astype(int)
-        self._below = np.minimum(self._above + 1, self._rows - 1)
-        self._shares = (places - self._above).astype(np.float32)[:, None]
-        self._held = np.empty((view.shape[2], 0, view.shape[1]), np.float32)
-        self._first = 0  # the number of the first row held, counting through all slices
-
-    def read(self, index: int, rows: slice) -> Planes:
-        above, below = (index * self._rows + ends[rows] for ends in (self._above, self._below))
-        while self._first + self._held.shape[1] <= below[-1]:
-            spent = min(above[0] - self._first, self._held.shape[1])
-            band = np.moveaxis(next(self._bands), -1, 0)
-            self._held = np.concatenate([self._held[:, spent:], band], 1, dtype=np.float32)
-            self._first += spent
-        upper, lower = (self._held.take(ends - self._first, 1) for ends in (above, below))
-        mixed = upper + self._shares[rows] * (lower - upper)
-        lines = mixed.reshape(-1, mixed.shape[-1])
-        wide = cv2.resize(lines, (self._width, len(lines)), interpolation=cv2.INTER_LINEAR)
-        return wide.reshape(len(mixed), -1, self._width)
+def _parts(shape: Shape) -> list[slice]:
+    step = max(_PIXELS_AT_ONCE // math.prod(shape[1:]), 1)
+    return [slice(top, top + step) for top in range(0, shape[0], step)]
