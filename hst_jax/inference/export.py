@@ -1,151 +1,168 @@
 """Write a model for other runtimes, and check the file against the JAX model."""
 
-import contextlib
 import dataclasses
 import functools
-import importlib.util
-import json
-import logging
 from collections.abc import Callable, Iterator
 
 import flax.linen as nn
 import jax
 import numpy as np
 from etils import epath
-from jaxtyping import Array, Float
+from scipy import ndimage
 
-from hst_jax.data.class_map import ClassMap
+from hst_jax.config.plan import STANDARD
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.inference.segmenter import PathLike, forward_function
+from hst_jax.inference.export_formats import FORMATS, Runner, raw_shape, takes_spacing
+from hst_jax.inference.segmenter import PathLike, Segmenter, forward_function
 from hst_jax.io.output_folder import OutputFolder, free_name
+from hst_jax.io.scans import Scan, scan_from_array
+from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights, load_weights
 
-Images = Float[np.ndarray, "b h w c"]
-Model = Callable[[Float[Array, "b h w c"]], Float[Array, "b h w k"]]
-Runner = Callable[[Images], Float[np.ndarray, "b h w k"]]
-
 TOLERANCE = 1e-3  # of a logit, relative to the largest where that is above 1
+AGREEMENT = 0.995  # the least share of pixels that a raw file labels as `predict` does
+RAW_TYPES = ("uint8", "uint16", "int16", "float32")
 _MAX_WEIGHT_BYTES = 2 * 10**9  # both formats are one buffer of at most 2 GiB
+_REMEDY = "so nothing was written.\nTry the other format, or the versions of requirements.txt."
 
 
 @dataclasses.dataclass(frozen=True)
 class Exported:
     path: epath.Path
-    input_shape: tuple[int, ...]
+    input_shape: tuple[int | str, ...]  # without a batch; a name stands for any length
     class_names: tuple[str, ...]
     largest_difference: float  # between the file's logits and JAX's
+    dtype: str = "float32"
+    agreement: float | None = None  # of a raw file: the share of pixels labelled as by `predict`
+    notes: tuple[str, ...] = ()  # on what is left to the caller
 
 
 def export(
-    workdir: PathLike, out: PathLike, format: str = "onnx", *, model: nn.Module | None = None
+    workdir: PathLike,
+    out: PathLike,
+    format: str = "onnx",
+    *,
+    raw: bool = False,
+    dtype: str = "",
+    model: nn.Module | None = None,
 ) -> Exported:
-    """Write one self-contained file that maps images to logits, for any batch size.
+    """Write one self-contained file, unless its output differs from the JAX model's.
 
-    The input is float32 (batch, size, size, 3), RGB in [0, 1]. Nothing is written unless the file's
-    output agrees with the JAX model's. `model` is the module of a run that trained one of its own.
+    Args:
+        workdir: a run folder, or its weights file.
+        out: the file.
+        format: "onnx" or "stablehlo".
+        raw: map one image as decoded, of any size, to its labels. Otherwise the file maps a batch
+            at the working size, in [0, 1], to logits.
+        dtype: of a raw image; by default, that of the training images.
+        model: the module of a run that trained one of its own.
     """
-    if format not in _FORMATS:
-        raise unknown_name("format", format, _FORMATS)
+    if format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    if dtype and dtype not in RAW_TYPES:
+        raise unknown_name("dtype", dtype, RAW_TYPES)
+    if dtype and not raw:
+        raise UserError("--dtype is the type of a raw image.\nAdd --raw.")
     path = epath.Path(out).expanduser()
     if path.is_dir() or path.suffix == ".safetensors":
         raise UserError(f"{path} is a folder or a weights file.\nUse --out=model.{format}.")
     folder = OutputFolder(path.parent, instead=str(free_name(path, path.suffix)))
     folder.check([path.name])
-    stored = load_weights(workdir)
+    stored = dataclasses.replace(load_weights(workdir), precision="float32")
     weight_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(stored.variables))
     if weight_bytes > _MAX_WEIGHT_BYTES:
         raise UserError(f"The weights take {weight_bytes / 1e9:.1f} GB; one file holds 2 GB.")
 
     forward = forward_function(stored, own=model)
-    write, open_runner = _FORMATS[format]
+    network = functools.partial(forward, jax.device_put(stored.variables))
+    write, open_runner = FORMATS[format]
+    dtype, names = dtype or _training_type(stored), tuple(stored.classes["names"])
     # Accelerators would otherwise round the reference's matrix products to 16 bits.
     with jax.default_matmul_precision("highest"):
-        content = write(functools.partial(forward, jax.device_put(stored.variables)), stored)
+        # Logits are checked for a raw file too: its labels of drawn images may all be background.
+        raw_content = write(network, stored, dtype) if raw else None
+        content = write(network, stored)
         reference = functools.partial(jax.jit(forward), stored.variables)
-        difference = _check(open_runner(content), reference, stored.plan.input_shape)
+        difference = _check_logits(open_runner(content), reference, stored.plan.input_shape)
+        exported = Exported(path, stored.plan.input_shape, names, difference)
+        if raw_content:
+            agreement = _check_labels(open_runner(raw_content), stored, dtype, model)
+            notes = tuple(_notes(stored))
+            exported = Exported(path, raw_shape(stored), names, difference, dtype, agreement, notes)
     with folder:
-        folder.write(path.name, content)
-    names = tuple(ClassMap.from_json(stored.classes).names)
-    return Exported(path, stored.plan.input_shape, names, difference)
+        folder.write(path.name, raw_content or content)
+    return exported
 
 
-def _check(exported: Runner, reference: Runner, shape: tuple[int, ...]) -> float:
-    """The largest difference of logits, at two batch sizes so that the batch is seen to be free."""
+def _training_type(stored: StoredWeights) -> str:
+    if stored.pixel_type in RAW_TYPES:
+        return stored.pixel_type
+    return "float32" if stored.pixel_type or stored.volumes or stored.window else "uint8"
+
+
+def _notes(stored: StoredWeights) -> Iterator[str]:
+    if stored.volumes:
+        yield "The axes must point to the head, the back and the patient's left (ITK's LPS)."
+    if takes_spacing(stored):
+        yield "Where the image has a spacing, also give `spacing`: float64, the mm along each axis."
+    if removals := (stored.cleanup or Cleanup()).removals(stored.classes["names"]):
+        yield f"To give the masks of `predict`, the caller must also: {'; '.join(removals)}."
+
+
+def _drawn(shape: tuple[int, ...]) -> np.ndarray:
+    """Blobs as well as noise: noise alone looks the same everywhere, and would hide a shift."""
     random = np.random.default_rng(0)
-    # Blobs as well as noise: noise alone looks the same everywhere, and would hide a wrong shift.
-    knots = random.random((2, 6, 6, shape[-1]), np.float32)
-    blobs = jax.image.resize(knots, (2, *shape), "linear")
-    images = 0.8 * np.asarray(blobs) + 0.2 * random.random(blobs.shape, np.float32)
+    knots = random.random((*shape[:-3], 6, 6, shape[-1]), np.float32)
+    blobs = ndimage.zoom(knots, np.divide(shape, knots.shape), order=1, mode="nearest")
+    return 0.8 * blobs + 0.2 * random.random(shape, np.float32)
+
+
+def _check_logits(exported: Runner, reference: Callable, shape: tuple[int, ...]) -> float:
+    """The largest difference, at two batch sizes so that the batch is seen to be free."""
+    images = _drawn((2, *shape))
     expected = np.concatenate([reference(image[None]) for image in images])
-    difference = np.max([np.abs(exported(images[:n]) - expected[:n]).max() for n in (1, 2)])
+    difference = np.max([np.abs(exported(images=images[:n]) - expected[:n]).max() for n in (1, 2)])
     if not difference <= TOLERANCE * max(1, np.abs(expected).max()):
-        raise UserError(
-            f"The exported model's logits differ from JAX's by up to {difference:.3g}, so nothing "
-            "was written.\nTry the other format, or the package versions of requirements.txt."
-        )
+        raise UserError(f"The file's logits differ from JAX's by up to {difference:.3g}, {_REMEDY}")
     return float(difference)
 
 
-def _write_stablehlo(model: Model, stored: StoredWeights) -> bytes:
-    shape = (*jax.export.symbolic_shape("batch"), *stored.plan.input_shape)
-    exporter = jax.export.export(jax.jit(model), platforms=("cpu", "cuda", "tpu"))
-    # Each operation names its source file, by default with all the folders above it.
-    option = "jax_hlo_source_file_canonicalization_regex"
-    before = getattr(jax.config, option)
-    jax.config.update(option, ".*/")
-    try:
-        return bytes(exporter(jax.ShapeDtypeStruct(shape, np.float32)).serialize())
-    finally:
-        jax.config.update(option, before)
+def _check_labels(
+    exported: Runner, stored: StoredWeights, dtype: str, model: nn.Module | None
+) -> float:
+    """The least agreement with `predict`, before that removes components."""
+    cleanup = Cleanup((stored.cleanup or Cleanup()).threshold)
+    segmenter = Segmenter([dataclasses.replace(stored, cleanup=cleanup)], model=model)
+    agreement = 1.0
+    for image, spacing in _raw_images(stored, dtype):
+        scan = Scan("", image, window=stored.window) if stored.volumes else None
+        scan = dataclasses.replace(scan or scan_from_array(image, stored.window), spacing=spacing)
+        labels = exported(image=image, **({"spacing": np.array(spacing)} if spacing else {}))
+        expected = next(segmenter.stream_decoded([scan])).labels
+        agreement = min(agreement, float(np.mean(labels == expected)))
+    if agreement < AGREEMENT:
+        raise UserError(f"The file labels only {agreement:.1%} of pixels as JAX does, {_REMEDY}")
+    return agreement
 
 
-def _open_stablehlo(content: bytes) -> Runner:
-    exported = jax.export.deserialize(bytearray(content))
-    return lambda images: np.asarray(exported.call(images))
-
-
-def _write_onnx(model: Model, stored: StoredWeights) -> bytes:
-    if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):
-        raise UserError(
-            "ONNX export needs an extra.\nIn the repository, run: pip install '.[onnx]'"
-        )
-    with _quiet_libraries():
-        import jax2onnx
-
-        graph = jax2onnx.to_onnx(
-            lambda images: model(images),
-            inputs=[("batch", *stored.plan.input_shape)],
-            model_name="hst_jax",
-            input_names=["images"],
-            output_names=["logits"],
-        )
-    # These optional shape hints are stale where the converter has removed transposes.
-    del graph.graph.value_info[:]
-    names = ClassMap.from_json(stored.classes).names
-    for key, value in {
-        "class_names": names,
-        "size": max(stored.plan.shape),
-        "window": stored.window,
-    }.items():
-        graph.metadata_props.add(key=key, value=json.dumps(value))
-    return graph.SerializeToString()
-
-
-def _open_onnx(content: bytes) -> Runner:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(["logits"], {"images": images})[0]
-
-
-@contextlib.contextmanager
-def _quiet_libraries() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
-
-
-_FORMATS = {"onnx": (_write_onnx, _open_onnx), "stablehlo": (_write_stablehlo, _open_stablehlo)}
+def _raw_images(
+    stored: StoredWeights, dtype: str
+) -> Iterator[tuple[np.ndarray, tuple[float, ...] | None]]:
+    """One in colour that is larger than the model's input, and a narrow grey one with a spacing."""
+    plan, channels = stored.plan, raw_shape(stored)[-1]
+    usual = (0, 255) if dtype == "uint8" else stored.window or (0, 4000)
+    low, high = np.array(
+        [usual if rule == STANDARD else rule for rule in plan.intensity or [usual]]
+    ).T
+    for factors, colours in (((1.83, 1.27), 3), ((0.71, 1.57), 1)):
+        sides = np.ceil(np.multiply(plan.shape, factors) / (plan.zoom if plan.crops else 1))
+        count = channels if isinstance(channels, int) else colours
+        image = low[:count] + (high - low)[:count] * _drawn((3, *map(int, sides), count))
+        if dtype != "float32":
+            image = image.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        spacing = [0.9 * mm * plan.zoom for mm in plan.spacing]
+        if stored.volumes:
+            spacing.insert(plan.axis, 1.0)
+        image = np.moveaxis(image, 0, plan.axis) if stored.volumes else image[0]
+        is_spaced = colours == 1 and takes_spacing(stored)
+        yield np.ascontiguousarray(image, dtype), tuple(spacing) if is_spaced else None
