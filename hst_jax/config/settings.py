@@ -33,6 +33,7 @@ class Recipe:
     loss: str = "structure"
     validations: int = 50  # evenly spaced, the last at the last step
     validation_stride: int = 1  # validation scores every so many of its slices
+    cleanup: bool = False  # at the end, choose a threshold and components to drop on validation
     pod_devices: int = 0  # the device count that the `pod` preset scaled the recipe for
 
     def length(self, training_images: int) -> int:

@@ -16,7 +16,7 @@ from hst_jax.io.scans import Scan
 Levels = UInt[np.ndarray, "slices rows columns channels"]
 Shape = tuple[int, ...]
 
-_DEVIATIONS = 4  # on each side of a standardised channel's mean, before it is clipped
+DEVIATIONS = 4  # on each side of a standardised channel's mean, before it is clipped
 _BAND_PIXELS = 2**24  # a larger slice becomes floats piece by piece
 _MEASURED_VALUES = 2**21
 
@@ -83,7 +83,7 @@ def standard_window(values: Shaped[np.ndarray, "slices height width"]) -> tuple[
     inside = measured[measured != 0]
     if inside.size and inside.std() > 0 and inside.size < 0.75 * measured.size:
         measured = inside
-    mean, reach = measured.mean(), _DEVIATIONS * (measured.std() or 1)
+    mean, reach = measured.mean(), DEVIATIONS * (measured.std() or 1)
     return float(mean - reach), float(mean + reach)
 
 

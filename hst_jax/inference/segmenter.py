@@ -1,6 +1,8 @@
 """Stored weights, ready to segment images."""
 
+import dataclasses
 import functools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -24,6 +26,8 @@ from hst_jax.inference.windows import Slices
 from hst_jax.io.scans import Scan, read_scan, scan_from_array
 from hst_jax.models.calling import check_fits, class_logits, initial_variables
 from hst_jax.models.registry import build_model, spec_of
+from hst_jax.parallel import read_ahead
+from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
@@ -59,8 +63,9 @@ def _members(stored: StoredWeights, flips: bool, own: nn.Module | None) -> list[
     def logits(windows: Iterable[np.ndarray], flipped: tuple[int, ...]) -> Iterator[np.ndarray]:
         return map(_finite, network.logits(variables, windows, flipped))
 
+    cleanup = stored.cleanup or Cleanup()
     return [
-        Member(functools.partial(logits, flipped=axes), stored.plan, network.batch_size)
+        Member(functools.partial(logits, flipped=axes), stored.plan, network.batch_size, cleanup)
         for axes in ((), *(stored.flips if flips else ()))
     ]
 
@@ -80,6 +85,7 @@ class Segmenter:
         self.classes = ClassMap.from_json(members[0].classes)
         self.window = tuple(members[0].window)
         self.plan = members[0].plan
+        self.volumes = members[0].volumes
         self.steps = [stored.step for stored in members]
         self._members = [each for stored in members for each in _members(stored, flips, model)]
 
@@ -89,13 +95,17 @@ class Segmenter:
 
     def inspect(self, image: ImageLike) -> Prediction:
         """The labels together with probabilities, uncertainty and confidence."""
-        return next(self.stream([image]))
+        return next(self.stream_decoded([self.decode(image)]))
 
     def stream(
         self, images: Iterable[ImageLike], batch_size: int | None = None
     ) -> Iterator[Prediction]:
-        """Predictions in the images' order, with one batch in memory at a time."""
-        return self.stream_decoded(map(self.decode, images), batch_size)
+        """Predictions in the images' order, with a batch or two in memory at a time."""
+        cases = (self.working(self.decode(image)) for image in images)
+        # A caller's own generator may be bound to its thread, or fill one array again and again.
+        if isinstance(images, Sequence):
+            cases = read_ahead(cases, lambda case: math.prod(case.shape))
+        return self.stream_working(cases, batch_size)
 
     def decode(self, image: ImageLike) -> Scan:
         """Read a file or an array as the training images were read."""
@@ -112,7 +122,7 @@ class Segmenter:
         """All that the models need of a scan, which may be far larger. Threads may call this."""
         stacks = {plan: working_levels(scan, plan) for plan in {m.plan for m in self._members}}
         slices = {plan: Slices(levels, range(len(levels))) for plan, levels in stacks.items()}
-        return Case(slices, scan.shape, slicing_axis(scan.shape, self.plan))
+        return Case(slices, scan.shape, slicing_axis(scan.shape, self.plan), scan.spacing)
 
     def stream_working(
         self, cases: Iterable[Case], batch_size: int | None = None
@@ -125,17 +135,23 @@ def as_list(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
 
 
 def load(
-    workdir: PathLike | Sequence[PathLike], *, flips: bool = False, model: nn.Module | None = None
+    workdir: PathLike | Sequence[PathLike],
+    *,
+    flips: bool = False,
+    cleanup: bool = True,
+    model: nn.Module | None = None,
 ) -> Segmenter:
     """Load a run folder or a weights file. Several make an ensemble of their mean probability.
 
     With `flips`, each model's probabilities are averaged over the mirror images that it trained on.
+    Without `cleanup`, the labels are plain: no stored threshold, and no component removed.
     `model` is the module of a run that trained one of its own.
     """
     paths = as_list(workdir)
     if not paths:
         raise UserError("Nothing to load: give at least one run folder or weights file.")
     members = [load_weights(path) for path in paths]
+    members = members if cleanup else [dataclasses.replace(m, cleanup=None) for m in members]
     traits = [
         {
             "classes": tuple(ClassMap.from_json(each.classes).names),

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from hst_jax.config.plan import Plan
 from hst_jax.data.working import Shape
 from hst_jax.errors import UserError
-from hst_jax.inference.prediction import Prediction, View
+from hst_jax.inference.prediction import Prediction
+from hst_jax.inference.upsampling import View
 from hst_jax.inference.windows import Band, Network, Slices, logit_bands
+from hst_jax.runs.cleanup import Cleanup
 
 _HELD_LOGITS = 2**26  # those of a larger case are computed whenever they are read
 
@@ -20,12 +22,14 @@ class Member(NamedTuple):
     network: Network
     plan: Plan
     batch_size: int
+    cleanup: Cleanup = Cleanup()
 
 
 class Case(NamedTuple):
     slices: Mapping[Plan, Slices]  # for each member's plan
     shape: Shape  # of the mask to give
     axis: int = 0
+    spacing: tuple[float, ...] | None = None
 
 
 def predict_cases(
@@ -65,7 +69,7 @@ def _bands(member: Member, case: Case) -> Iterator[Band]:
 
 def _held(members: Sequence[Member], outputs: int, cases: list[Case]) -> Iterator[Prediction]:
     bands: list[list[list[Band]]] = [[[] for _ in members] for _ in cases]
-    for slot, (network, plan, _) in enumerate(members):
+    for slot, (network, plan, *_) in enumerate(members):
         for number, band in logit_bands(network, plan, (case.slices[plan] for case in cases)):
             bands[number][slot].append(band)
     for case, own in zip(cases, bands, strict=True):
@@ -79,4 +83,5 @@ def _prediction(
     bands: Sequence[Callable[[], Iterable[Band]]],
 ) -> Prediction:
     shapes = ((*case.slices[member.plan].levels.shape[1:3], outputs) for member in members)
-    return Prediction(list(map(View, bands, shapes)), case.shape, case.axis)
+    views = map(View, bands, shapes, (member.cleanup for member in members))
+    return Prediction(list(views), case.shape, case.axis, case.spacing)

@@ -17,13 +17,13 @@ from hst_jax.config.plan import Plan
 from hst_jax.data.working import Levels, with_context
 from hst_jax.io.images import as_fractions
 
-Window = Float32[np.ndarray, "h w channels"]
+Window = Float32[np.ndarray, "h w inputs"]
 Band = Float[np.ndarray, "rows columns k"]
 # From windows to their logits, in order. It reads ahead as far as it likes.
 Network = Callable[[Iterable[Window]], Iterator[Float[np.ndarray, "h w k"]]]
 
-_OVERLAP = 0.25  # the least, as a share of the window
-_SIGMA = 1 / 8  # of the Gaussian weights, likewise
+OVERLAP = 0.25  # the least, as a share of the window
+SIGMA = 1 / 8  # of the Gaussian weights, likewise
 
 
 class Slices(NamedTuple):
@@ -72,10 +72,10 @@ def _spans(length: int, side: int) -> list[_Span]:
     if length <= side:
         start = (side - length) // 2
         return [_Span(slice(0, length), slice(start, start + length), np.ones(length, np.float32))]
-    count = math.ceil((length - side) / (side * (1 - _OVERLAP))) + 1
+    count = math.ceil((length - side) / (side * (1 - OVERLAP))) + 1
     starts = np.rint(np.linspace(0, length - side, count)).astype(int).tolist()
     places = [slice(start, start + side) for start in starts]
-    bell = np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (_SIGMA * side)) ** 2)
+    bell = np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (SIGMA * side)) ** 2)
     total = np.zeros(length)
     for place in places:
         total[place] += bell

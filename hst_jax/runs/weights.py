@@ -17,6 +17,7 @@ from hst_jax.config.plan import Plan
 from hst_jax.config.settings import with_tuples
 from hst_jax.errors import UserError
 from hst_jax.io.writing import replace_file
+from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.folder import Run
 
 FILE_NAME = "weights.safetensors"
@@ -35,6 +36,9 @@ class StoredWeights:
     precision: str = "float32"  # of the activations in training
     flips: tuple[tuple[int, ...], ...] = ()  # each set of axes that training mirrored at once
     reasons: tuple[str, ...] = ()  # for the plan
+    volumes: bool = False  # whether it trained on volumes
+    pixel_type: str = ""  # of the training pictures as decoded, if known
+    cleanup: Cleanup | None = None  # None until one has been chosen
 
 
 def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
@@ -44,6 +48,7 @@ def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:
     }
     description = {key: value for key, value in vars(stored).items() if key != "variables"}
     description["plan"] = dataclasses.asdict(stored.plan)
+    description["cleanup"] = stored.cleanup and dataclasses.asdict(stored.cleanup)
     content = safetensors.numpy.save(
         arrays,
         {"hst_jax": json.dumps({"format_version": FORMAT_VERSION, **description}, sort_keys=True)},
@@ -86,6 +91,7 @@ def load_weights(run_or_file: epath.PathLike) -> StoredWeights:
         description["flips"] = _flips_of_format_1(Run(path.parent), description)
     description = with_tuples(description) | {"classes": description["classes"]}
     description["plan"] = Plan(**description["plan"])
+    description["cleanup"] = (chosen := description.get("cleanup")) and Cleanup(**chosen)
     by_path = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
     return StoredWeights(traverse_util.unflatten_dict(by_path), **description)
 

@@ -205,6 +205,8 @@ def _fit(
             loop.run(state, batches)
         elif validator.best is None:  # a finished run that has lost its weights
             loop.validate(start, state)
+    if settings.train.cleanup:
+        validator.choose_cleanup()
     if memory := jax.local_devices()[0].memory_stats():
         say(f"Peak device memory: {memory['peak_bytes_in_use'] / GIB:.1f} GiB.")
     say(f"Finished. The best weights, of validation Dice {validator.best:.4f}, are in {run.path}.")

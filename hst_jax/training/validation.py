@@ -20,6 +20,7 @@ from hst_jax.data.prepare import PreparedSplit
 from hst_jax.data.working import as_slices, in_plane
 from hst_jax.errors import UserError
 from hst_jax.inference.network import CompiledNetwork
+from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices, window_count
 from hst_jax.labels import IGNORE
@@ -27,6 +28,7 @@ from hst_jax.models import hub
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.calling import class_logits
 from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
+from hst_jax.training.cleanup import add_cleanup
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
 
@@ -51,6 +53,8 @@ class Validator:
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
+        self._volumes = len(source.samples[0].shape) == 3
+        self._pixel_type = "" if self._volumes else source.samples[0].scan().values.dtype.name
         self._slices = self._scored_slices(settings.train.validation_stride)
 
         model = trainer.model
@@ -87,6 +91,16 @@ class Validator:
         list(self._scores(variables, few))
         return (time.monotonic() - started) * self._windows(share) / self._windows(few)
 
+    def choose_cleanup(self) -> None:
+        """For the best weights, unless they have one."""
+
+        def whole(variables: Any, cases: range) -> Iterator[tuple[Prediction, np.ndarray]]:
+            scored = [(case, range(len(self._source.levels(case)))) for case in cases]
+            return self._predictions(variables, scored)
+
+        stride = self._settings.train.validation_stride
+        add_cleanup(self._path, range(0, len(self._source), stride), whole)
+
     def _scored_slices(self, stride: int) -> list[Scored]:
         """Every so many slices, counting on through the cases."""
         counts = [len(self._source.levels(case)) for case in range(len(self._source))]
@@ -106,6 +120,13 @@ class Validator:
         return metrics.mean_over_cases(np.sort(np.concatenate(scores)), default=0.0)
 
     def _scores(self, variables: Any, scored: list[Scored]) -> Iterator[float]:
+        for prediction, truth in self._predictions(variables, scored):
+            classes = range(1, self._classes.count)
+            yield metrics.dice(prediction.labels, truth, classes=classes, ignore=IGNORE)
+
+    def _predictions(
+        self, variables: Any, scored: list[Scored]
+    ) -> Iterator[tuple[Prediction, np.ndarray]]:
         source, plan = self._source, self._plan
         network = functools.partial(self._network.logits, self._network.place(variables))
         cases = (
@@ -118,9 +139,7 @@ class Validator:
         members = [Member(network, plan, self._network.batch_size)]
         predictions = predict_cases(members, self._classes.count, cases)
         for (case, indices), prediction in zip(scored, predictions, strict=True):
-            truth = as_slices(source.truth(case), plan)[indices]
-            classes = range(1, self._classes.count)
-            yield metrics.dice(prediction.labels, truth, classes=classes, ignore=IGNORE)
+            yield prediction, as_slices(source.truth(case), plan)[indices]
 
     def _save(self, step: int, variables: Any, dice: float) -> None:
         source = self._settings.model["pretrained"]  # weights are shared, so they hold no path
@@ -136,6 +155,8 @@ class Validator:
             precision=sharding.dtype_of(self._trainer.model).name,
             flips=self._settings.augment.flips,
             reasons=self._settings.reasons,
+            volumes=self._volumes,
+            pixel_type=self._pixel_type,
         )
         with hosts.together():
             if hosts.is_leader():

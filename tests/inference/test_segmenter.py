@@ -14,8 +14,9 @@ from hst_jax import sharding
 from hst_jax.data.working import working_levels
 from hst_jax.errors import UserError
 from hst_jax.inference import network, segmenter
-from hst_jax.inference.prediction import Prediction, View
+from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.segmenter import Segmenter
+from hst_jax.inference.upsampling import View
 from hst_jax.io.scans import scan_from_array
 from hst_jax.models.registry import build_model
 from tests.inference.stored import THREE_CLASSES, photograph, random_weights, weights_file
