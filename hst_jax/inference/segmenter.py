@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -20,10 +20,11 @@ from hst_jax.data.class_map import ClassMap
 from hst_jax.data.working import slicing_axis, working_levels
 from hst_jax.errors import UserError
 from hst_jax.inference.network import CompiledNetwork, Forward
-from hst_jax.inference.prediction import Prediction
+from hst_jax.inference.prediction import Prediction, spacing_for
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
 from hst_jax.io.scans import Scan, read_scan, scan_from_array
+from hst_jax.io.volumes.files import Source
 from hst_jax.models.calling import check_fits, class_logits, initial_variables
 from hst_jax.models.registry import build_model, spec_of
 from hst_jax.parallel import read_ahead
@@ -31,7 +32,7 @@ from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
-ImageLike = PathLike | np.ndarray | PIL.Image.Image
+ImageLike = Source | np.ndarray | PIL.Image.Image
 
 
 def forward_function(
@@ -86,16 +87,23 @@ class Segmenter:
         self.window = tuple(members[0].window)
         self.plan = members[0].plan
         self.volumes = members[0].volumes
+        self.picture_channels = 0 if self.volumes else len(self.plan.intensity)
         self.steps = [stored.step for stored in members]
         self._members = [each for stored in members for each in _members(stored, flips, model)]
 
-    def predict(self, image: ImageLike) -> UInt8[np.ndarray, "*shape"]:
-        """Class labels at the image's own size; 0 is the background."""
-        return self.inspect(image).labels
+    def predict(
+        self, image: ImageLike, spacing: Sequence[float] | None = None
+    ) -> UInt8[np.ndarray, "*shape"]:
+        """Class labels at the image's own size; 0 is the background.
 
-    def inspect(self, image: ImageLike) -> Prediction:
+        A volume's axes point to the head, the back and the patient's left, in an array that is
+        given too. `spacing` has the mm along each axis, in place of a file's.
+        """
+        return self.inspect(image, spacing).labels
+
+    def inspect(self, image: ImageLike, spacing: Sequence[float] | None = None) -> Prediction:
         """The labels together with probabilities, uncertainty and confidence."""
-        return next(self.stream_decoded([self.decode(image)]))
+        return next(self.stream_working([self.working(self.decode(image, spacing))]))
 
     def stream(
         self, images: Iterable[ImageLike], batch_size: int | None = None
@@ -107,11 +115,18 @@ class Segmenter:
             cases = read_ahead(cases, lambda case: math.prod(case.shape))
         return self.stream_working(cases, batch_size)
 
-    def decode(self, image: ImageLike) -> Scan:
+    def decode(self, image: ImageLike, spacing: Sequence[float] | None = None) -> Scan:
         """Read a file or an array as the training images were read."""
-        if isinstance(image, str | os.PathLike):
-            return read_scan(image, self.window)
-        return scan_from_array(image, self.window)
+        first = image[0] if isinstance(image, list | tuple) and image else image
+        if isinstance(first, str | os.PathLike):
+            scan = read_scan(cast(Source, image), self.window, self.picture_channels)
+        else:
+            volume = self.volumes and np.ndim(image) > 2
+            channels = self.picture_channels
+            scan = scan_from_array(image, self.window, volume=volume, picture_channels=channels)
+        if spacing is None:
+            return scan
+        return dataclasses.replace(scan, spacing=spacing_for(scan.shape, spacing))
 
     def stream_decoded(
         self, scans: Iterable[Scan], batch_size: int | None = None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
 from hst_jax.io.names import MASK_WORD, holds_arrays, image_ids, is_image, plain, stem, walk
+from hst_jax.io.video import is_video
 from hst_jax.io.volumes.files import PathLike, open_volume
 from hst_jax.io.volumes.series import series_folders
 
@@ -42,7 +43,7 @@ def find_cases(
         folder_of = {f: folder for folder, own in series_folders(files).items() for f in own}
         files = list(dict.fromkeys(folder_of.get(path, path) for path in files))
     named: list[tuple[Path, Path | tuple[Path, ...]]] = []
-    cases = _by_channel(files, channels) if channels > 1 else {}
+    cases = _by_channel([f for f in files if not is_video(f)], channels) if channels > 1 else {}
     parts = {path for case in cases for path in cases[case]}
     # Grey pictures stand for RGB ones, so three of them may be three cases.
     if channels == 3 and not volumes and len(parts) < len(files):
@@ -65,7 +66,8 @@ def _files(given: PathLike, keep: Callable[[Path], bool]) -> list[Path]:
     if not path.is_dir():
         return [path]
     inside = sorted(walk(path))
-    for is_input in (is_image, holds_arrays):  # Arrays beside images are something else.
+    # Arrays beside images are something else.
+    for is_input in (lambda file: is_image(file) or is_video(file), holds_arrays):
         if found := [file for file in inside if is_input(file) and keep(file)]:
             return found
     raise UserError(f"{path} holds no images.")

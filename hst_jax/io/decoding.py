@@ -101,8 +101,17 @@ def _decode_picture(path: Path, head: bytes) -> Raster:
         elif image.mode in ("1", "CMYK", "YCbCr"):
             pixels = np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
         else:
-            pixels = np.asarray(image)
+            pixels = _in_strips(image)
     return Raster(**split_channels(pixels), orientation=orientation, lossy=lossy)
+
+
+def _in_strips(image: Image.Image) -> np.ndarray:
+    """np.asarray would hold the pixels twice more."""
+    first, step = np.asarray(image.crop((0, 0, 1, 1))), max(2**20 // image.width, 1)
+    pixels = np.empty((image.height, image.width, *first.shape[2:]), first.dtype)
+    for top in range(0, image.height, step):
+        pixels[top : top + step] = image.crop((0, top, image.width, min(top + step, image.height)))
+    return pixels
 
 
 def _is_lossy_webp(path: Path) -> bool:

@@ -87,7 +87,7 @@ def test_annotations_as_truth_get_the_numbers_of_our_predictions(tmp_path, run_e
     for number in range(8):
         labels = np.array([0, 2, 1], np.uint8)[DRAWN * (number > 0)]
         source = tmp_path / f"data/images/{number}.png"
-        (tmp_path / f"out/{number}.png").write_bytes(mask_png(labels, classes, source))
+        (tmp_path / f"out/{number}.png").write_bytes(mask_png(labels, classes, str(source)))
     metrics = run_eval(f"--truth={tmp_path / truth}", f"--predictions={tmp_path}/out")
     assert (metrics["dice"]["mean"], metrics["n"], metrics["n_scored"]) == (1, 8, 7)
 

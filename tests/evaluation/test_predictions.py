@@ -194,7 +194,7 @@ def test_a_background_that_is_not_black(tmp_path, run_eval, colours, flags):
     assert run_eval(*folders, *flags)["dice"]["mean"] == 0.75
     for name, mask in PREDICTIONS.items():
         path = tmp_path / f"predictions/{name}.png"
-        path.write_bytes(mask_png(mask, ClassMap.binary(), path))
+        path.write_bytes(mask_png(mask, ClassMap.binary(), ""))
     assert run_eval(*folders, *flags)["dice"]["mean"] == 0.75
 
 
@@ -218,7 +218,7 @@ def test_white_is_zero_tiffs_are_read_as_they_are_shown(tmp_path, run_eval):
 def test_a_runs_mapping_survives_names_and_ignore(tmp_path, run_eval, refusal, flag):
     flags = folder_flags(tmp_path, {}, {"a": Image.fromarray(2 * bar(0, 20))})
     classes = ClassMap(("background", "one", "two"), values=(0, 1, 2))
-    content = mask_png(2 * bar(10, 30), classes, tmp_path / "truth/a.png")
+    content = mask_png(2 * bar(10, 30), classes, "")
     replace_file(tmp_path / "predictions/a.png", content)
     scores = run_eval(*flags, flag)["classes"]
     assert [each["dice"]["mean"] for each in scores.values()] == [None, 0.5]

@@ -66,6 +66,12 @@ class Grid:
         back = orientations.ornt_transform(_AS_STORED, self._turn)
         return orientations.apply_orientation(standard, back)
 
+    def locate(self, index: Sequence[float]) -> tuple[np.ndarray, np.ndarray | None]:
+        """A standard index as a stored one; and in mm to the head, back and left, if placed."""
+        place = self._standard @ [*index, 1]
+        stored = np.linalg.solve(self.affine, place)[:3]
+        return stored, place[:3] * self.unit if self.is_placed and self.unit else None
+
     def misfit(self, image: "Grid") -> str:
         """How this grid differs from an image's, in whatever axis order; empty if it does not."""
         if image.is_placed and not self.is_placed:
