@@ -11,9 +11,7 @@ from hst_jax.io.png_marks import accept
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("masks", nargs="+", type=Path, metavar="FILE_OR_FOLDER")
-    parser.epilog = (
-        "It removes the marks of `hst-jax predict` from each file, and changes no pixel."
-    )
+    parser.epilog = "It removes the marks of `hst-jax predict`, and changes no pixel."
 
 
 def run(args: argparse.Namespace) -> None:

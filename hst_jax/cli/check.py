@@ -28,7 +28,9 @@ _REPORT = "check.json"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, help="a folder or a CSV manifest")
     parser.add_argument("--out", help="default: runs/check-<the folder's name>")
-    parser.epilog = "Any key of `custom` can follow, such as --config.data.group_pattern='^(p\\d+)_'."
+    parser.epilog = (
+        "Any key of `custom` can follow, such as --config.data.group_pattern='^(p\\d+)_'."
+    )
     parser.set_defaults(overrides=[])
 
 

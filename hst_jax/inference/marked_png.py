@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 from jaxtyping import UInt8
 
 from hst_jax.data.class_map import ClassMap
@@ -17,18 +15,17 @@ from hst_jax.io.png_marks import KIND, encode, marks_of
 _SOURCE, _CLASSES, _LOGITS = "hst-jax source", "hst-jax classes", "hst-jax logits"
 
 
-def mask_png(labels: UInt8[np.ndarray, "H W"], classes: ClassMap, source: Path) -> bytes:
+def mask_png(labels: UInt8[np.ndarray, "H W"], classes: ClassMap, origin: str) -> bytes:
     """0 and 255 for one foreground class; for more, a palette whose indices are the labels."""
-    origin = {_SOURCE: " ".join(_digests(source))}
     if classes.count == 2:
-        return encode(PIL.Image.fromarray(labels * np.uint8(255)), "mask", origin)
-    picture = PIL.Image.fromarray(labels)
-    picture.putpalette(np.array(class_colours(classes.count), np.uint8).tobytes())
-    return encode(picture, "labels", {_CLASSES: json.dumps(classes.to_json()), **origin})
+        return encode(labels * np.uint8(255), "mask", {_SOURCE: origin})
+    palette = np.array(class_colours(classes.count), np.uint8).tobytes()
+    marks = {_CLASSES: json.dumps(classes.to_json()), _SOURCE: origin}
+    return encode(labels, "labels", marks, palette)
 
 
-def extra_png(pixels: UInt8[np.ndarray, "H W *rgb"], kind: str, prediction: Prediction) -> bytes:
-    return encode(PIL.Image.fromarray(pixels), kind, {_LOGITS: _logits_digest(prediction)})
+def extra_png(pixels: UInt8[np.ndarray, "H W *rgb"], kind: str, answer: str) -> bytes:
+    return encode(pixels, kind, {_LOGITS: answer})
 
 
 def kind_of(path: Path) -> str | None:
@@ -42,25 +39,16 @@ def classes_of(path: Path) -> ClassMap | None:
     return ClassMap.from_json(json.loads(text)) if text else None
 
 
-def is_of_another_image(path: Path, source: Path) -> bool:
-    """Whether this is our mask of a file with neither the place nor the content of `source`."""
-    digests = marks_of(path).get(_SOURCE)
-    return digests is not None and set(digests.split()).isdisjoint(_digests(source))
+def origin_of(path: Path) -> str | None:
+    return marks_of(path).get(_SOURCE)
 
 
-def is_outdated(path: Path, kind: str, prediction: Prediction) -> bool:
-    """Whether this is our overlay or map of that kind, but of another prediction."""
+def is_outdated(path: Path, kind: str, answer: str) -> bool:
     marks = marks_of(path)
-    return marks.get(KIND) == kind and marks.get(_LOGITS) != _logits_digest(prediction)
+    return marks.get(KIND) == kind and marks.get(_LOGITS) != answer
 
 
-def _digests(source: Path) -> list[str]:
-    # The path is hashed because it may name a patient.
-    parts = (os.fsencode(source.resolve()), source.read_bytes())
-    return [hashlib.sha256(part).hexdigest()[:16] for part in parts]
-
-
-def _logits_digest(prediction: Prediction) -> str:
-    return hashlib.sha256(prediction.labels.tobytes() + prediction.certainty.tobytes()).hexdigest()[
-        :16
-    ]
+def answer_of(prediction: Prediction) -> str:
+    digest = hashlib.sha256(prediction.labels.data)
+    digest.update(prediction.certainty.data)
+    return digest.hexdigest()[:16]

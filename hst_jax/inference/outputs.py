@@ -1,37 +1,44 @@
-"""Predict image files, and write masks, maps and a table to review them by."""
+"""Predict files, and write masks, maps and the tables to review them by."""
 
 import collections
+import contextlib
 import dataclasses
-import functools
-import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import hashlib
+import itertools
+import math
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from etils import epath
+from jaxtyping import UInt8
 
 from hst_jax.console import track
 from hst_jax.errors import UserError, unknown_name
-from hst_jax.inference import marked_png, review_table
+from hst_jax.inference import extras as extra_files
+from hst_jax.inference import guards, marked_png, review_table
+from hst_jax.inference.extras import EXTRAS, OVERLAYS, Place
+from hst_jax.inference.guards import MASKS, name_of
+from hst_jax.inference.inputs import Input, Item, check_spacing, find_inputs, read_items
 from hst_jax.inference.prediction import Prediction
+from hst_jax.inference.review_table import Row
 from hst_jax.inference.segmenter import PathLike, Segmenter, as_list
-from hst_jax.io import png_marks
-from hst_jax.io.decoding import decode
-from hst_jax.io.images import as_picture
-from hst_jax.io.names import find_images, image_ids
-from hst_jax.io.output_folder import OutputFolder, free_name
-from hst_jax.io.overlay import overlay, to_bytes
-from hst_jax.io.scans import Scan
+from hst_jax.inference.views import Case
+from hst_jax.io.output_folder import OutputFolder
+from hst_jax.io.overlay import Picture, overlay
+from hst_jax.io.video import VideoWriter
+from hst_jax.io.volumes.files import volume_file
 from hst_jax.io.writing import is_remote
-
-EXTRAS = ("probabilities", "overlays", "uncertainty")
+from hst_jax.parallel import read_ahead, work_behind
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    rows: list[dict[str, Any]]  # of predictions.csv, one for each mask written
-    problems: list[str]  # one for each file that could not be read
+    rows: list[Row]  # of predictions.csv, one for each mask written
+    lesions: list[Row]  # of lesions.csv
+    problems: list[str]  # one for each file that could not be read to its end
+    inputs: int
 
 
 def predict_files(
@@ -40,128 +47,156 @@ def predict_files(
     out: PathLike,
     *,
     extras: Collection[str] = (),
+    spacing: Sequence[float] = (),
     batch_size: int | None = None,
 ) -> Outcome:
-    """Write out/<id>.png for each image of the files or folders, and any of `EXTRAS` below it."""
+    """Write a mask for each picture, volume and frame in the files or folders, and any `EXTRAS`.
+
+    Reading, the model and writing run on threads of their own, so that none waits for another.
+    """
     for extra in set(extras) - set(EXTRAS):
         raise unknown_name("output", extra, EXTRAS)
     if is_remote(out):
         raise UserError(f"--out is {out}, but predictions are written to a local folder.")
-    folder = Path(out).expanduser()
-    shown = _find_inputs(as_list(images), folder)
-    paths = list(shown)
-    ids = dict(zip(paths, image_ids(paths), strict=True))
-    places = _places(extras, segmenter.classes.count)
-    prefixes = ["", *(prefix for own in places.values() for prefix in own)]
-    _refuse_clashes(ids, folder, prefixes)
-    earlier = {f"{row['id']}.png": row for row in review_table.read(folder)}
-    outputs = OutputFolder(folder, functools.partial(_looks_ours, folder, earlier))
-    outputs.check(f"{prefix}{id_}.png" for id_ in ids.values() for prefix in prefixes)
-    unasked = [(kind, prefix) for kind, prefix in _earlier_places(folder) if prefix not in prefixes]
+    path = Path(out).expanduser()
+    earlier = OutputFolder(path)
+    inputs = find_inputs(
+        segmenter, as_list(images), lambda file: not guards.is_earlier_output(file, earlier)
+    )
+    check_spacing(spacing, inputs)
+    places = extra_files.asked_places(extras, segmenter.classes.count)
+    folder = guards.checked_folder(path, inputs, [MASKS, *places])
+    writer = _Writer(segmenter, folder, places)
 
-    problems: list[str] = []
-    waiting: collections.deque[Path] = collections.deque()
+    outcome = Outcome([], [], [], len(inputs))
+    tracked = track(inputs, "Predicting", len(inputs))
+    items = read_items(segmenter, tracked, spacing, outcome.problems)
+    with (
+        folder,
+        contextlib.closing(read_ahead(items, lambda pair: math.prod(pair[1].shape))) as read,
+        contextlib.closing(
+            work_behind(
+                lambda pair: writer.write(*pair),
+                _predicted(segmenter, read, batch_size),
+                lambda pair: math.prod(pair[1].shape),
+            )
+        ) as written,
+    ):
+        for _, own in itertools.groupby(written, lambda each: each.item.input.id):
+            for each in writer.finish(own):
+                outcome.rows.append(each.row)
+                outcome.lesions.extend(each.lesions)
+        if outcome.rows:
+            review_table.write(folder, outcome.rows, outcome.lesions, writer.removed_ids)
+    return outcome
 
-    def readable() -> Iterator[Scan]:
-        for path in track(paths, "Predicting images", len(paths)):
-            try:
-                image = segmenter.decode(path)
-            except (UserError, OSError) as error:
-                problems.append(str(error))
+
+def _predicted(
+    segmenter: Segmenter, read: Iterable[tuple[Item, Case]], batch_size: int | None
+) -> Iterator[tuple[Item, Prediction]]:
+    waiting: collections.deque[Item] = collections.deque()
+
+    def cases() -> Iterator[Case]:
+        for item, case in read:
+            waiting.append(item)
+            yield case
+
+    return ((waiting.popleft(), each) for each in segmenter.stream_working(cases(), batch_size))
+
+
+class _Written(NamedTuple):
+    item: Item
+    row: Row
+    lesions: list[Row]
+    answer: str  # a digest of the prediction, by which its extras are known
+    overlay: Picture | None = None  # a frame's, which must wait for its turn
+
+
+class _Writer:
+    def __init__(self, segmenter: Segmenter, folder: OutputFolder, places: list[Place]) -> None:
+        self._segmenter, self._folder, self._places = segmenter, folder, places
+        self._overlays = next((place for place in places if place.kind == OVERLAYS), None)
+        asked = {place.prefix for place in places}
+        earlier = extra_files.earlier_places(Path(folder.path))
+        self._unasked = [place for place in earlier if place.prefix not in asked]
+        self.removed_ids: set[str] = set()
+
+    def write(self, item: Item, prediction: Prediction) -> _Written:
+        """An item's files. Threads may call this."""
+        # On a copy, so that all but the labels is freed before the extras take their memory.
+        written, labels = self._write_mask(item, dataclasses.replace(prediction))
+        self._write_maps(item, prediction, written.answer)
+        if self._overlays and item.frame:
+            return written._replace(overlay=overlay(item.frame.pixels, labels))
+        if self._overlays:
+            scan = self._segmenter.decode(item.input.paths)
+            picture = extra_files.overlay_of(scan, labels, prediction.axis)
+            del scan
+            content = marked_png.extra_png(picture, OVERLAYS, written.answer)
+            self._folder.write(name_of(item, self._overlays), content)
+        return written
+
+    def finish(self, written: Iterator[_Written]) -> Iterator[_Written]:
+        """One input's items in order: write its video, and remove what has become outdated."""
+        first = next(written)
+        own, answers, ids = first.item.input, hashlib.sha256(), set()
+        with contextlib.ExitStack() as stack:
+            video = None
+            if first.item.frame and self._overlays:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "overlay.mp4")
+                video = VideoWriter(path, first.item.frame)
+            for each in itertools.chain([first], written):
+                answers.update(each.answer.encode())
+                ids.add(each.item.id)
+                self._remove_outdated(each.item, each.answer, of_video=False)
+                if video and each.overlay is not None:
+                    video.add(each.overlay)
+                yield each
+            if video and self._overlays:
+                if not video.close():
+                    raise UserError(
+                        f"The overlay of {own.paths[0]} could not be made, so nothing was written."
+                        f"\nMake room in {tempfile.gettempdir()}, or leave out --overlays."
+                    )
+                name = name_of(first.item, self._overlays)
+                self._folder.write(name, path, note=answers.hexdigest())
+        if own.is_video:
+            self._remove_outdated(first.item, answers.hexdigest(), of_video=True)
+            self._remove_other_frames(own, ids)
+
+    def _write_mask(
+        self, item: Item, prediction: Prediction
+    ) -> tuple[_Written, UInt8[np.ndarray, "*shape"]]:
+        own, labels, classes = item.input, prediction.labels, self._segmenter.classes
+        name = name_of(item, MASKS)
+        if own.grid:
+            self._folder.write(name, volume_file(labels, own.paths)[1], note=own.origin)
+        else:
+            self._folder.write(name, marked_png.mask_png(labels, classes, own.origin))
+        answer = marked_png.answer_of(prediction) if self._places or self._unasked else ""
+        row, lesions = review_table.describe(item, prediction, classes.names)
+        return _Written(item, row, lesions, answer), labels
+
+    def _write_maps(self, item: Item, prediction: Prediction, answer: str) -> None:
+        for place, values in extra_files.maps(prediction, self._places):
+            name = name_of(item, place)
+            if item.input.grid:
+                self._folder.write(name, volume_file(values, item.input.paths)[1], note=answer)
             else:
-                waiting.append(path)
-                yield image
+                self._folder.write(name, marked_png.extra_png(values, place.kind, answer))
 
-    rows, classes = [], segmenter.classes
-    with outputs:
-        for prediction in segmenter.stream_decoded(readable(), batch_size):
-            path = waiting.popleft()
-            name = f"{ids[path]}.png"
-            outputs.write(name, marked_png.mask_png(prediction.labels, classes, path))
-            for prefix, content in _extras(segmenter, path, prediction, places):
-                outputs.write(prefix + name, content)
-            for kind, prefix in unasked:
-                if marked_png.is_outdated(folder / prefix / name, kind, prediction):
-                    outputs.remove(prefix + name)
-            row = review_table.describe(path, shown[path], prediction, classes.names)
-            rows.append({"id": ids[path], **row})
-        if rows:
-            review_table.write(outputs, rows)
-    return Outcome(rows, problems)
+    def _remove_outdated(self, item: Item, answer: str, of_video: bool) -> None:
+        for place in self._unasked:
+            name, is_video = name_of(item, place), item.input.is_video and place.kind == OVERLAYS
+            if is_video == of_video and guards.is_outdated(self._folder, name, place.kind, answer):
+                self._folder.remove(name)
 
-
-def _find_inputs(sources: Sequence[PathLike], out: Path) -> dict[Path, Path]:
-    """Each image, with its path for the table, which lacks the folders above an absolute source."""
-    found: dict[Path, tuple[Path, Path]] = {}
-    for source in (Path(each).expanduser() for each in sources):
-        if not source.exists():
-            raise UserError(f"{source} does not exist.\nGive an image file or a folder of images.")
-        inside = [source]
-        if source.is_dir():
-            # An earlier prediction into a part of this folder is no input.
-            inside = [
-                path
-                for path in find_images(source)
-                if not (path.resolve().is_relative_to(out.resolve()) and marked_png.kind_of(path))
-            ]
-        if not inside:
-            raise UserError(f"{source} holds no images.")
-        top = source.parent if source.is_absolute() else Path()
-        found |= {path.absolute(): (path, path.relative_to(top)) for path in inside}
-    return dict(found.values())
-
-
-def _places(extras: Collection[str], classes: int) -> dict[str, list[str]]:
-    """The subfolders for each kind of extra. Several classes have a probability map each."""
-    places = {extra: [f"{extra}/"] for extra in extras}
-    if "probabilities" in extras and classes > 2:
-        places["probabilities"] = [f"probabilities/{label}/" for label in range(classes)]
-    return places
-
-
-def _earlier_places(out: Path) -> list[tuple[str, str]]:
-    """Each subfolder in which an earlier command may have left extras, after their kind."""
-    places = [place for kind in EXTRAS for place in (out / kind, *out.glob(f"{kind}/[0-9]*/"))]
-    below = [place.relative_to(out) for place in places if place.is_dir()]
-    return [(place.parts[0], f"{place}/") for place in below]
-
-
-def _refuse_clashes(ids: dict[Path, str], out: Path, prefixes: Sequence[str]) -> None:
-    """An output may not take the place of an input, or of another image's output."""
-    remedy = f"Nothing was written. Use --out={shlex.quote(str(free_name(epath.Path(out))))}"
-    inputs = {path.resolve() for path in ids}
-    writers: dict[str, Path] = {}
-    for path, id_ in ids.items():
-        for target in (out / f"{prefix}{id_}.png" for prefix in prefixes):
-            # Case is folded because macOS and Windows take A.png and a.png for one file.
-            if (other := writers.setdefault(str(target).casefold(), path)) != path:
-                raise UserError(f"{other} and {path} would both write {target}.\nRename one.")
-            if target.resolve() in inputs:
-                raise UserError(f"{target} is an input, and would be overwritten.\n{remedy}")
-            if marked_png.is_of_another_image(target, path):
-                raise UserError(f"{target} is the mask of another image than {path}.\n{remedy}")
-
-
-def _looks_ours(out: Path, rows: Mapping[str, review_table.Row], file: epath.Path) -> bool:
-    """Files of version 0.1.0 hold no digest, but a corrected mask seldom has the table's area."""
-    marks = png_marks.marks_of(file)
-    if png_marks.PIXELS in marks:
-        return png_marks.is_untouched(file)
-    if marks.get(png_marks.KIND) not in png_marks.MASK_KINDS:
-        return png_marks.KIND in marks
-    row = rows.get(str(Path(file).relative_to(out)), {})
-    return row.get("area_px") == str(np.count_nonzero(decode(Path(file)).pixels))
-
-
-def _extras(
-    segmenter: Segmenter, source: Path, prediction: Prediction, places: dict[str, list[str]]
-) -> Iterator[tuple[str, bytes]]:
-    for kind, prefixes in places.items():
-        for plane, prefix in enumerate(prefixes):
-            if kind == "overlays":
-                pixels = overlay(as_picture(segmenter.decode(source).shown()), prediction.labels)
-            elif kind == "uncertainty":
-                pixels = to_bytes(prediction.uncertainty)
-            else:
-                pixels = to_bytes(prediction.probabilities[plane])
-            yield prefix, marked_png.extra_png(pixels, kind, prediction)
+    def _remove_other_frames(self, own: Input, ids: set[str]) -> None:
+        """Those of a longer video that had this one's place."""
+        out = Path(self._folder.path)
+        for place in (MASKS, *self._places, *self._unasked):
+            for name in guards.names_at_stake(own, place, out) if place.kind != OVERLAYS else ():
+                id_ = f"{own.id}/{Path(name).stem}"
+                if id_ not in ids and marked_png.kind_of(out / name):
+                    self._folder.remove(name)
+                    self.removed_ids.add(id_)

@@ -117,9 +117,7 @@ class Prediction:
 
     def lesions(self, spacing: Sequence[float] | None = None) -> list[Lesion]:
         """The connected parts of each class. `spacing`, in mm an axis, replaces the file's."""
-        steps = self.spacing or (1,) * len(self.shape) if spacing is None else spacing
-        if np.shape(steps) != (len(self.shape),) or not all(0 < mm < math.inf for mm in steps):
-            raise UserError(f"The spacing must be {len(self.shape)} lengths in mm, not {spacing}.")
+        steps = spacing_for(self.shape, (self.spacing or (1,)) if spacing is None else spacing)
         present = (np.flatnonzero(self.class_pixels) + 1).tolist()
         return measure_lesions(self.labels, self.certainty, present, steps)
 
@@ -176,6 +174,14 @@ class Prediction:
             np.add.at(pixels, labels[starts], np.diff(starts, append=len(labels)))
             np.add.at(right, labels[starts], sums / CERTAIN)
         return pixels[1:], right[1:]
+
+
+def spacing_for(shape: Shape, spacing: Sequence[float]) -> tuple[float, ...]:
+    """One length stands for all axes."""
+    steps = tuple(map(float, np.ravel(spacing)))
+    if len(steps) not in (1, len(shape)) or not all(0 < mm < math.inf for mm in steps):
+        raise UserError(f"The spacing must be the mm along each of {len(shape)} axes, not {steps}.")
+    return steps * (len(shape) // len(steps))
 
 
 def contest(planes: Planes) -> tuple[UInt8[np.ndarray, "rows columns"], Plane, Plane]:

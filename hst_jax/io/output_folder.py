@@ -1,16 +1,20 @@
 """Replace only what we wrote and nobody has changed, and all at once.
 
-A hidden ledger in each output folder holds a digest of every file that we put there.
+A hidden ledger in each output folder holds a digest of every file that we put there, and for
+some a note on what they were made from.
 """
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
 import os
 import shlex
+import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Self
 
 from etils import epath
@@ -23,6 +27,7 @@ LEDGER = ".hst-jax-outputs.json"
 EARLIER = ".hst-jax-earlier"  # holds files that look like ours, but may have been changed
 
 _NAMES_SHOWN = 4
+_NOTE = "\0note"  # after a name, as no file's can be
 
 
 class OutputFolder:
@@ -47,6 +52,7 @@ class OutputFolder:
         self._staging = self.path / f".partial-{uuid.uuid4().hex}"
         self._staged: dict[str, str | None] = {}  # a digest, or None for a file to remove
         self._merged: set[str] = set()
+        self._notes: dict[str, str] = {}
 
     def check(self, names: Iterable[str]) -> list[str]:
         """Stop unless all may be replaced. Returns those that only look like ours.
@@ -64,20 +70,46 @@ class OutputFolder:
                 foreign.append(name)
             elif not digests:
                 unrecorded.append(name)
-            elif _digest(path.read_bytes()) not in digests:
+            elif _file_digest(path) not in digests:
                 changed.append(name)
         if changed or foreign:
             raise self._refusal(changed, foreign)
         return unrecorded
 
-    def write(self, name: str, content: bytes | str, *, merged: bool = False) -> None:
-        """Stage a file. `merged` content keeps all that the file held, so it may replace edits."""
+    def write(
+        self, name: str, content: bytes | str | Path, *, merged: bool = False, note: str = ""
+    ) -> None:
+        """Stage a file, from any thread. A path's file is moved.
+
+        `merged` content keeps all that the file held, so it may replace edits.
+        """
         data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        slot = self._slot("new", name)
         with self._naming(name):
-            replace_file(self._slot("new", name), data)
-        self._staged[name] = _digest(data)
+            if isinstance(data, Path):
+                slot.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(data, slot)
+            else:
+                replace_file(slot, data)
+        self._staged[name] = _file_digest(slot) if isinstance(data, Path) else _digest(data)
+        if note:
+            self._notes[name] = note
         if merged:
             self._merged.add(name)
+
+    def note(self, name: str) -> str:
+        """What an earlier command wrote with the file."""
+        return "".join(self._earlier.get(_key(name + _NOTE), ())[-1:])
+
+    def is_untouched(self, name: str) -> bool:
+        """Whether it is a file with a note, and still as it was written."""
+        digests = self._earlier.get(_key(name), ())
+        return bool(self.note(name)) and _file_digest(self.path / name) in digests
+
+    def release(self, name: str) -> None:
+        """Make the file the user's own."""
+        keys = _key(name), _key(name + _NOTE)
+        self._record({key: own for key, own in self._recorded().items() if key not in keys})
 
     def remove(self, name: str) -> None:
         """Stage the removal of an outdated file, unless this block writes it."""
@@ -105,6 +137,7 @@ class OutputFolder:
         unrecorded = set(self.check(name for name in self._staged if name not in self._merged))
         before, aside = self._recorded(), free_name(self.path / EARLIER / "copy")
         written = {_key(name): [digest] for name, digest in self._staged.items() if digest}
+        written |= {_key(name + _NOTE): [note] for name, note in self._notes.items()}
         removed = [name for name, digest in self._staged.items() if not digest]
         # First both versions count as ours, so that a rerun can mend what a kill leaves.
         self._record(before | {key: before.get(key, []) + own for key, own in written.items()})
@@ -131,7 +164,7 @@ class OutputFolder:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     source.replace(target)
                 undo.callback(target.replace, source)
-            gone = set(map(_key, removed))
+            gone = {_key(name + end) for name in removed for end in ("", _NOTE)}
             self._record({key: own for key, own in before.items() if key not in gone} | written)
             undo.pop_all()
 
@@ -145,6 +178,10 @@ class OutputFolder:
 
     def _slot(self, side: str, name: str) -> epath.Path:
         return self._staging / side / _key(name)
+
+    @functools.cached_property
+    def _earlier(self) -> dict[str, list[str]]:
+        return self._recorded()
 
     def _recorded(self) -> dict[str, list[str]]:
         """By each file's key, the digests that it may have."""
@@ -193,6 +230,11 @@ def _key(name: str) -> str:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _file_digest(path: epath.Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _remove_if_empty(folder: epath.Path) -> None:

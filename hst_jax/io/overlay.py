@@ -2,8 +2,9 @@
 
 import colorsys
 
+import cv2
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Shaped, UInt8
 from scipy import ndimage
 
 from hst_jax.labels import IGNORE
@@ -14,6 +15,7 @@ Picture = UInt8[np.ndarray, "H W 3"]
 RED: Colour = (255, 0, 0)
 GREEN: Colour = (0, 255, 0)
 _GREY: Colour = (128, 128, 128)
+_PIXELS_AT_ONCE = 2**20
 
 
 def class_colours(count: int) -> list[Colour]:
@@ -33,14 +35,33 @@ def paint(
     """A copy of the picture with the mask tinted, and outlined on its inside."""
     painted = picture.copy()
     painted[mask] = 0.8 * picture[mask] + 0.2 * np.array(colour)
-    width = weight * max(1, round(max(mask.shape) / 250))
+    width = weight * _line_width(mask.shape)
     painted[mask & ~ndimage.minimum_filter(mask, 2 * width + 1, mode="constant")] = colour
     return painted
 
 
-def overlay(image: Float[np.ndarray, "H W 3"], labels: UInt8[np.ndarray, "H W"]) -> Picture:
-    """The image with each foreground class in its colour, and ignored pixels in grey."""
-    picture, colours = to_bytes(image.clip(0, 1)), [*class_colours(IGNORE), _GREY]
-    for label in np.unique(labels[labels > 0]):
-        picture = paint(picture, labels == label, colours[label])
+def overlay(image: Shaped[np.ndarray, "H W *rgb"], labels: UInt8[np.ndarray, "H W"]) -> Picture:
+    """Each class painted in its colour, and ignored pixels in grey, on bytes or on fractions."""
+    picture, reach = np.empty((*labels.shape, 3), np.uint8), _line_width(labels.shape)
+    square = np.ones((2 * reach + 1,) * 2, np.uint8)
+    step = max(_PIXELS_AT_ONCE // labels.shape[1], 8 * reach)
+    for top in range(0, len(labels), step):
+        rows, above = slice(top, top + step), min(top, reach)
+        band, own, shown = picture[rows], labels[rows], image[rows]
+        band[:] = np.atleast_3d(shown if shown.dtype == np.uint8 else to_bytes(shown.clip(0, 1)))
+        if not own.any():
+            continue
+        around = np.ascontiguousarray(labels[top - above : top + step + reach])
+        lowest = cv2.erode(around, square, borderType=cv2.BORDER_CONSTANT, borderValue=0)
+        is_edge = (lowest != cv2.dilate(around, square))[above : above + len(own)]
+        colours = cv2.LUT(cv2.merge([own] * 3), _COLOURS)
+        cv2.copyTo(cv2.addWeighted(band, 0.8, colours, 0.2, 0), own, band)
+        cv2.copyTo(colours, own * is_edge, band)
     return picture
+
+
+def _line_width(shape: tuple[int, ...]) -> int:
+    return max(1, round(max(shape) / 250))
+
+
+_COLOURS = np.array([[*class_colours(IGNORE), _GREY]], np.uint8)

@@ -1,26 +1,35 @@
 """Text chunks by which our PNG files say what they are, wherever they are copied."""
 
 import hashlib
-import io
 import os
 import shlex
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import PIL.Image
+import imagecodecs
+import numpy as np
 import PIL.PngImagePlugin
+from numpy.typing import ArrayLike
 
 from hst_jax.io.names import some
+from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.writing import replace_file
 
 KIND, PIXELS = "hst-jax", "hst-jax pixels"
 MASK_KINDS = ("mask", "labels")
 
+_HEADER, _COLOUR_TYPE, _PALETTE = (
+    slice(16, 29),
+    9,
+    3,
+)  # IHDR's data in a file; a byte of it; a value
 
-def encode(picture: PIL.Image.Image, kind: str, marks: dict[str, str]) -> bytes:
+
+def encode(pixels: ArrayLike, kind: str, marks: dict[str, str], palette: bytes = b"") -> bytes:
     """An editor may keep the chunks, so one of them is a digest of the pixels."""
-    return _png(picture, {KIND: kind, PIXELS: _digest(picture), **marks})
+    return _png(pixels, {KIND: kind, PIXELS: _digest(pixels), **marks}, palette)
 
 
 def marks_of(path: str | os.PathLike[str]) -> dict[Any, Any]:
@@ -53,26 +62,37 @@ def untouched_predictions(true_masks: Iterable[Path]) -> list[str]:
 
 
 def accept(path: Path) -> bool:
-    """Make an untouched predicted mask a plain PNG of the same pixels. False for any other file."""
+    """Make an untouched predicted mask a file of the user's. False for any other file."""
     if not _is_untouched_mask(path):
         return False
+    if KIND not in marks_of(path):
+        OutputFolder(path.parent).release(path.name)
+        return True
     with PIL.PngImagePlugin.PngImageFile(path) as picture:
-        content = _png(picture, {})
+        content = _png(picture, {}, bytes(picture.getpalette() or ()))
     replace_file(path, content)
     return True
 
 
 def _is_untouched_mask(path: Path) -> bool:
-    return marks_of(path).get(KIND) in MASK_KINDS and is_untouched(path)
+    """Other formats than PNG hold no marks, but their folder's ledger knows them."""
+    if path.suffix.lower() == ".png" or KIND in marks_of(path):
+        return marks_of(path).get(KIND) in MASK_KINDS and is_untouched(path)
+    return OutputFolder(path.parent).is_untouched(path.name)
 
 
-def _png(picture: PIL.Image.Image, marks: dict[str, str]) -> bytes:
-    chunks, file = PIL.PngImagePlugin.PngInfo(), io.BytesIO()
-    for key, text in marks.items():
-        chunks.add_text(key, text)
-    picture.save(file, "PNG", pnginfo=chunks, bits=8)
-    return file.getvalue()
+def _png(pixels: ArrayLike, marks: dict[str, str], palette: bytes) -> bytes:
+    """imagecodecs is four to nine times as fast as Pillow, but writes no text and no palette."""
+    fast = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.UP}
+    plain = memoryview(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1, **fast))
+    header = bytearray(plain[_HEADER])
+    if palette:
+        header[_COLOUR_TYPE] = _PALETTE
+    chunks = [b"IHDR" + header, *([b"PLTE" + palette] if palette else [])]
+    chunks += [f"tEXt{key}\0{text}".encode("latin-1") for key, text in marks.items()]
+    framed = ((len(x) - 4).to_bytes(4) + x + zlib.crc32(x).to_bytes(4) for x in chunks)
+    return b"".join([plain[:8], *framed, plain[_HEADER.stop + 4 :]])
 
 
-def _digest(picture: PIL.Image.Image) -> str:
-    return hashlib.sha256(picture.tobytes()).hexdigest()[:16]
+def _digest(pixels: ArrayLike) -> str:
+    return hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:16]

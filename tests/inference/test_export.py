@@ -66,7 +66,7 @@ def test_onnx_runs_without_jax_as_the_manual_shows(tmp_path, presets, classes):
 
 
 def test_a_wrong_conversion_writes_nothing(tmp_path, monkeypatch):
-    formats = importlib.import_module("hst_jax.inference.export")._FORMATS
+    formats = importlib.import_module("hst_jax.inference.export").FORMATS
     write, open_runner = formats["stablehlo"]
 
     def write_mirrored(model, stored):
