@@ -78,11 +78,12 @@ def _write_onnx(model: Model, stored: StoredWeights, dtype: str = "") -> bytes:
     del file.graph.value_info[:]
     if dtype:
         file = with_raw_steps(file, stored, dtype)
+    spacing = stored.plan.spacing if takes_spacing(stored) else ()
     for key, value in {
         "class_names": stored.classes["names"],
         "size": max(stored.plan.shape),
         "window": stored.window,
-        "plan": dataclasses.asdict(stored.plan),
+        "plan": dataclasses.asdict(stored.plan) | {"spacing": spacing},
         "cleanup": dataclasses.asdict(stored.cleanup or Cleanup()),
     }.items():
         file.metadata_props.add(key=key, value=json.dumps(value))

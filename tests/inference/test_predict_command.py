@@ -130,3 +130,19 @@ def test_missing_and_empty_inputs_are_named(model, tmp_path):
         predict_files(model, tmp_path / "nowhere", tmp_path / "out")
     with pytest.raises(UserError, match="holds no images"):
         predict_files(model, tmp_path, tmp_path / "out")
+
+
+def test_lesions_are_listed_in_mm_and_a_reviewers_remarks_are_safe(model, tmp_path):
+    a, b = (photographs(tmp_path, "a.png", "b.png") / name for name in ("a.png", "b.png"))
+    table = tmp_path / "out/lesions.csv"
+    for image in (a, b, a):
+        predict_files(model, image, table.parent, spacing=(0.5, 3))
+    with table.open() as file:
+        rows = list(csv.DictReader(file))
+    for path in (a, b):
+        areas = [float(row["area_mm2"]) for row in rows if row["id"] == path.stem]
+        assert sum(areas) == 1.5 * model.predict(path).sum() > 0
+    assert float(rows[0]["x_mm"]) == pytest.approx(3 * float(rows[0]["x_px"]), abs=0.03)
+    table.write_text(table.read_text().replace("foreground", "polyp") + "\n")
+    with pytest.raises(UserError, match=r"changed since.*lesions\.csv"):
+        predict_files(model, a, table.parent)
