@@ -20,6 +20,7 @@ from hst_jax.data.prepare import PreparedSplit
 from hst_jax.data.working import as_slices, in_plane
 from hst_jax.errors import UserError
 from hst_jax.inference.network import CompiledNetwork
+from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices, window_count
 from hst_jax.labels import IGNORE
@@ -27,6 +28,7 @@ from hst_jax.models import hub
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.calling import class_logits
 from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
+from hst_jax.training.cleanup import add_cleanup
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
 
@@ -46,12 +48,13 @@ class Validator:
         folder: epath.Path,
     ) -> None:
         self._trainer = trainer
-        self._settings = settings
+        self.settings = settings
         self._plan = settings.full_plan
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
-        self._slices = self._scored_slices(settings.train.validation_stride)
+        self._volumes = len(source.samples[0].shape) == 3
+        self._pixel_type = "" if self._volumes else source.samples[0].scan().values.dtype.name
 
         model = trainer.model
         dtype = sharding.inference_dtype(sharding.dtype_of(model))
@@ -80,15 +83,26 @@ class Validator:
 
     def seconds(self, state: TrainState) -> float:
         """What a validation takes, judged by a few slices."""
-        variables, share = _whole(state), self._slices[:: jax.process_count()]
+        variables, share = _whole(state), self._scored_slices()[:: jax.process_count()]
         few = [(case, indices[:_TIMED_SLICES]) for case, indices in share[:_TIMED_CASES]]
         list(self._scores(variables, [(few[0][0], few[0][1][:1])]))  # compiles
         started = time.monotonic()
         list(self._scores(variables, few))
         return (time.monotonic() - started) * self._windows(share) / self._windows(few)
 
-    def _scored_slices(self, stride: int) -> list[Scored]:
+    def choose_cleanup(self) -> None:
+        """For the best weights, unless they have one."""
+
+        def whole(variables: Any, cases: range) -> Iterator[tuple[Prediction, np.ndarray]]:
+            scored = [(case, range(len(self._source.levels(case)))) for case in cases]
+            return self._predictions(variables, scored)
+
+        stride = self.settings.train.validation_stride
+        add_cleanup(self._path, range(0, len(self._source), stride), whole)
+
+    def _scored_slices(self) -> list[Scored]:
         """Every so many slices, counting on through the cases."""
+        stride = self.settings.train.validation_stride
         counts = [len(self._source.levels(case)) for case in range(len(self._source))]
         starts = itertools.accumulate(counts, initial=0)
         ranges = (
@@ -101,11 +115,18 @@ class Validator:
         return sum(len(indices) * window_count(levels(n), self._plan) for n, indices in scored)
 
     def _mean_dice(self, variables: Any) -> float:
-        share = self._slices[jax.process_index() :: jax.process_count()]
+        share = self._scored_slices()[jax.process_index() :: jax.process_count()]
         scores = hosts.gather(list(self._scores(variables, share)))
         return metrics.mean_over_cases(np.sort(np.concatenate(scores)), default=0.0)
 
     def _scores(self, variables: Any, scored: list[Scored]) -> Iterator[float]:
+        for prediction, truth in self._predictions(variables, scored):
+            classes = range(1, self._classes.count)
+            yield metrics.dice(prediction.labels, truth, classes=classes, ignore=IGNORE)
+
+    def _predictions(
+        self, variables: Any, scored: list[Scored]
+    ) -> Iterator[tuple[Prediction, np.ndarray]]:
         source, plan = self._source, self._plan
         network = functools.partial(self._network.logits, self._network.place(variables))
         cases = (
@@ -118,24 +139,24 @@ class Validator:
         members = [Member(network, plan, self._network.batch_size)]
         predictions = predict_cases(members, self._classes.count, cases)
         for (case, indices), prediction in zip(scored, predictions, strict=True):
-            truth = as_slices(source.truth(case), plan)[indices]
-            classes = range(1, self._classes.count)
-            yield metrics.dice(prediction.labels, truth, classes=classes, ignore=IGNORE)
+            yield prediction, as_slices(source.truth(case), plan)[indices]
 
     def _save(self, step: int, variables: Any, dice: float) -> None:
-        source = self._settings.model["pretrained"]  # weights are shared, so they hold no path
+        source = self.settings.model["pretrained"]  # weights are shared, so they hold no path
         source = source if hub.is_name(source) else PurePath(source).name
         stored = StoredWeights(
             variables=jax.device_get(variables),
-            model=self._settings.model | {"pretrained": source},
+            model=self.settings.model | {"pretrained": source},
             classes=self._classes.to_json(),
             plan=self._plan,
-            window=self._settings.data.window,
+            window=self.settings.data.window,
             step=step,
             validation_dice=dice,
             precision=sharding.dtype_of(self._trainer.model).name,
-            flips=self._settings.augment.flips,
-            reasons=self._settings.reasons,
+            flips=self.settings.augment.flips,
+            reasons=self.settings.reasons,
+            volumes=self._volumes,
+            pixel_type=self._pixel_type,
         )
         with hosts.together():
             if hosts.is_leader():
