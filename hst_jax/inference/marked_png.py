@@ -9,6 +9,7 @@ from jaxtyping import UInt8
 
 from hst_jax.data.class_map import ClassMap
 from hst_jax.inference.prediction import Prediction
+from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.overlay import class_colours
 from hst_jax.io.png_marks import KIND, encode, marks_of
 
@@ -24,6 +25,11 @@ def mask_png(labels: UInt8[np.ndarray, "H W"], classes: ClassMap, origin: str) -
     return encode(labels, "labels", marks, palette)
 
 
+def mask_note(classes: ClassMap, origin: str) -> str:
+    """A volume's file holds no marks, so its folder's ledger keeps them."""
+    return origin + f" {_CLASSES}{json.dumps(classes.to_json())}" * (classes.count > 2)
+
+
 def extra_png(pixels: UInt8[np.ndarray, "H W *rgb"], kind: str, answer: str) -> bytes:
     return encode(pixels, kind, {_LOGITS: answer})
 
@@ -36,6 +42,8 @@ def kind_of(path: Path) -> str | None:
 def classes_of(path: Path) -> ClassMap | None:
     """The class mapping of the run that wrote a mask of several classes."""
     text = marks_of(path).get(_CLASSES)
+    if not text and path.suffix.lower() != ".png":
+        text = OutputFolder(path.parent).note(path.name).partition(_CLASSES)[2]
     return ClassMap.from_json(json.loads(text)) if text else None
 
 

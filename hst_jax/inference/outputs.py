@@ -170,7 +170,8 @@ class _Writer:
         own, labels, classes = item.input, prediction.labels, self._segmenter.classes
         name = name_of(item, MASKS)
         if own.grid:
-            self._folder.write(name, volume_file(labels, own.paths)[1], note=own.origin)
+            note = marked_png.mask_note(classes, own.origin)
+            self._folder.write(name, volume_file(labels, own.paths)[1], note=note)
         else:
             self._folder.write(name, marked_png.mask_png(labels, classes, own.origin))
         answer = marked_png.answer_of(prediction) if self._places or self._unasked else ""

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,10 +127,14 @@ class Prediction:
 
     @functools.cached_property
     def _decided(self) -> _Decided:
+        return self.decide(self.bands())
+
+    def decide(self, bands: Iterable[tuple[tuple[Any, ...], Planes]]) -> _Decided:
+        """From `bands()`, which a caller may read on the way, and so spare a pass."""
         threshold = statistics.median(view.cleanup.threshold for view in self.views)
         labels, certainty = np.empty(self.shape, np.uint8), np.empty(self.shape, np.uint16)
         expected = np.zeros(max(self.views[0].shape[-1] - 1, 1))
-        for place, planes in self.bands():
+        for place, planes in bands:
             label, chance, background = contest(planes)
             wins = chance > threshold / (1 - threshold) * background
             labels[place] = label * wins

@@ -88,6 +88,7 @@ class Segmenter:
         self.plan = members[0].plan
         self.volumes = members[0].volumes
         self.picture_channels = 0 if self.volumes else len(self.plan.intensity)
+        self.cleans_up = any(stored.cleanup not in (None, Cleanup()) for stored in members)
         self.steps = [stored.step for stored in members]
         self._members = [each for stored in members for each in _members(stored, flips, model)]
 
