@@ -10,7 +10,7 @@ from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.metrics.surface import HD95_RULES
 
 _LAYOUT_OPTIONS = ("image_folder", "mask_folder", "image_pattern", "mask_pattern")
-_RUN_OPTIONS = ("data", "data_root", *_LAYOUT_OPTIONS, "split", "flips", "batch_size")
+_RUN_OPTIONS = ("data", "data_root", *_LAYOUT_OPTIONS, "split", "flips", "no_cleanup", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")
 _FOLDER_OPTIONS = ("images", "only_predicted", "resize", "class_names")
 _SHARED_OPTIONS: tuple[str, ...] = (
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("a run's images").add_argument
     add("--split", choices=("test", "validation"), help="validation goes to RUN/eval-validation")
+    add("--no-cleanup", action="store_true", help="keep all components, and threshold at 0.5")
     add("--data-root", "--config.data.root", metavar="FOLDER", help="the run's data, if it moved")
     add("--data", metavar="FOLDER", help="other labelled images; goes to RUN/eval-FOLDER")
     for kind in ("image", "mask"):
@@ -87,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     if args.workdir:
         from hst_jax.evaluation.runs import evaluate
 
-        evaluate(args.workdir, **options)
+        evaluate(args.workdir, cleanup=not options.pop("no_cleanup", False), **options)
     else:
         from hst_jax.evaluation.predictions import evaluate_predictions
 

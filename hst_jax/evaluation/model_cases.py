@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from hst_jax.data.dataset import Sample
 from hst_jax.evaluation.cases import Case, Labels, resize_labels
 from hst_jax.evaluation.protocols import Scoring
 from hst_jax.evaluation.scorer import map_cases
-from hst_jax.inference.prediction import Prediction, decide
+from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.segmenter import Segmenter
+from hst_jax.inference.upsampling import Planes
 from hst_jax.metrics.calibration import BINS, Bins, calibration_bins
 
 
@@ -36,8 +38,11 @@ def _case(scoring: Scoring, sample: Sample, prediction: Prediction) -> Case:
 
 def _read_out(prediction: Prediction, truth: Labels) -> tuple[Labels, Bins]:
     """Labels and calibration in one pass, since each pass over a large case runs the model."""
-    labels, bins = np.empty(truth.shape, np.uint8), np.zeros((3, BINS))
-    for place, planes in prediction.bands():
-        labels[place] = decide(planes)[0]
-        bins += calibration_bins(planes, truth[place])
-    return labels, bins
+    bins = np.zeros((3, BINS))
+
+    def counted() -> Iterator[tuple[tuple[Any, ...], Planes]]:
+        for place, planes in prediction.bands():
+            bins[:] += calibration_bins(planes, truth[place])
+            yield place, planes
+
+    return prediction.decide(counted()).labels, bins

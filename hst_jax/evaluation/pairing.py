@@ -15,8 +15,10 @@ from hst_jax.data.sources.layouts import list_folder
 from hst_jax.data.sources.matching import Name, match
 from hst_jax.data.sources.patterns import Pattern
 from hst_jax.errors import UserError
+from hst_jax.inference.extras import EXTRAS
 from hst_jax.inference.marked_png import kind_of
 from hst_jax.io.names import find_images, holds_arrays, some, walk
+from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.volumes.series import series_folders
 
 _TRIES = 12
@@ -75,7 +77,15 @@ def list_files(given: str | os.PathLike[str], flag: str) -> Files:
     paths = find_images(folder) or sorted(filter(holds_arrays, walk(folder)))
     read = {path: pattern.read(path.relative_to(folder)) for path in paths}
     names = {path: found[0] for path, found in read.items() if found}
-    kinds = {path: kind_of(path) for path in names}
+    ledger = OutputFolder(folder)
+
+    def noted_kind(path: Path) -> str | None:
+        """A volume holds no marks, but the ledger knows it, and its subfolder tells its kind."""
+        name = path.relative_to(folder)
+        kind = name.parts[0] if name.parts[0] in EXTRAS else "mask"
+        return kind if ledger.note(name.as_posix()) else None
+
+    kinds = {path: kind_of(path) or noted_kind(path) for path in names}
     if not kinds:
         raise UserError(f"{given} holds no images.")
     has_masks = not {"mask", "labels"}.isdisjoint(kinds.values())

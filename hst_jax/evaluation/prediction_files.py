@@ -12,7 +12,7 @@ from hst_jax.data.audit.class_inference import choose_classes
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.masks import read_mask, summarise_masks
 from hst_jax.errors import UserError
-from hst_jax.inference.marked_png import kind_of
+from hst_jax.inference.marked_png import classes_of, kind_of
 from hst_jax.io.decoding import decode
 from hst_jax.io.mask_values import MAX_INDEX, code_of
 from hst_jax.io.names import some
@@ -75,8 +75,9 @@ def read_labels(path: Path, classes: ClassMap | None) -> UInt8[np.ndarray, "*sha
     if classes is None:
         grey = _grey(path)
         return _coloured_mask(path) if grey is None else (grey > 0).astype(np.uint8)
-    if kind_of(path) == "labels":
-        return decode(path).pixels
+    if classes_of(path):  # Ours hold class numbers.
+        volume = open_volume(path, is_mask=True)
+        return volume.read()[..., 0].astype(np.uint8) if volume else decode(path).pixels
     labels = read_mask(path, classes)
     # Only the truth may excuse a pixel.
     return labels * (labels != IGNORE)

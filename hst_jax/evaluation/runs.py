@@ -45,6 +45,7 @@ def evaluate(
     image_pattern: str = "",
     mask_pattern: str = "",
     flips: bool = False,
+    cleanup: bool = True,
     batch_size: int | None = None,
     out: PathLike | None = None,
     model: nn.Module | None = None,
@@ -63,6 +64,7 @@ def evaluate(
         ignore: with `data`, values to leave out besides the run's, as in `data.ignore`.
         image_pattern, mask_pattern: as `data.images` and `data.masks`, for the data scored.
         flips: average over the mirror images that the run trained on.
+        cleanup: apply the run's threshold and removal of components, under the standard protocol.
         batch_size: images held at once. It never changes a score.
         out: the evaluation folder; by default eval, eval-validation or eval-<data> in the run.
         model: the module of a run that trained one of its own.
@@ -86,7 +88,8 @@ def evaluate(
     if len(paths) > 1 and not out:
         raise UserError("An ensemble's evaluation belongs to no one run: give --out=DIR.")
 
-    segmenter = load(paths, flips=flips, model=model)
+    cleanup &= scoring.protocol == "standard"  # The papers' protocols fix their own thresholds.
+    segmenter = load(paths, flips=flips, cleanup=cleanup, model=model)
     scoring.check_classes(segmenter.classes.count)
     runs = [Run(path) for path in paths]
     settings = runs[0].settings().data
@@ -127,6 +130,7 @@ def evaluate(
         "weights of step": " + ".join(map(str, segmenter.steps)),
         **(_named(_located(data)) if data else {"split": split}),
         **({"averaged over": "flips"} if flips else {}),
+        **({"clean-up": "as chosen on validation"} if segmenter.cleans_up else {}),
     }
     predicted_set = PredictedSet(
         samples=dataset.splits[split],

@@ -12,5 +12,5 @@ def bounding_box(mask: Bool[np.ndarray, "*shape"]) -> Box:
     while mask.ndim:
         filled = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))))
         box.append(slice(int(filled[0]), int(filled[-1]) + 1) if len(filled) else slice(0, 0))
-        mask = mask[box[-1]].any(axis=0)
+        mask = np.asarray(mask[box[-1]].any(axis=0))
     return tuple(box)

@@ -52,7 +52,7 @@ def bootstrap_average(
     for table, units, statistic in strata:
         observed.append(statistic(table.mean(axis=0, keepdims=True))[0])
         draws.append(np.concatenate(list(map(statistic, _resampled_means(table, units, random)))))
-    by_figure = zip(np.transpose(observed), np.moveaxis(draws, 2, 0), strict=True)
+    by_figure = zip(np.transpose(observed), np.transpose(draws, (2, 0, 1)), strict=True)
     return [_interval(*own) for own in by_figure]
 
 

@@ -1,6 +1,7 @@
 """Evaluating a run. The runs have real folders and data, and random weights."""
 
 import csv
+import dataclasses
 import json
 import os
 import shutil
@@ -15,7 +16,9 @@ import hst_jax
 from hst_jax.cli import main
 from hst_jax.data import dataset
 from hst_jax.errors import UserError
+from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.folder import Run
+from hst_jax.runs.weights import load_weights, save_weights
 from tests.evaluation.stored_runs import labelled, stand_in_for_training
 
 
@@ -51,6 +54,17 @@ def test_eval_scores_the_masks_that_predict_writes(tmp_path, run_eval, classes):
     assert main(["predict", *flags, "--probabilities", "--overlays"]) == 0
     run_eval(f"--predictions={tmp_path}/masks", f"--truth={test}/masks")
     assert rows_of(tmp_path / "eval") == rows_of(run / "eval")
+
+
+def test_only_the_standard_protocol_applies_the_runs_cleanup(tmp_path, run, run_eval):
+    stored = dataclasses.replace(load_weights(run), cleanup=Cleanup(single=(1,)))
+    save_weights(run / "weights.safetensors", stored)
+    cleaned = run_eval(f"--workdir={run}")
+    assert cleaned["lesions"]["found"] + cleaned["lesions"]["false_alarms"] == 13
+    assert "the run&#39;s threshold and clean-up" in (tmp_path / "eval/report.html").read_text()
+    plain, pranet = (run_eval(f"--workdir={run}", f) for f in ("--no-cleanup", "--protocol=pranet"))
+    assert plain["lesions"] == pranet["lesions"] != cleaned["lesions"]
+    assert plain["calibration"] == cleaned["calibration"]
 
 
 def test_dice_is_taken_at_the_masks_own_size(tmp_path, run):

@@ -121,7 +121,7 @@ def test_a_run_on_volumes(tmp_path, run_eval, monkeypatch):
         field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=SHAPE), 2)
         labels = np.digitize(field, np.quantile(field, [0.7, 0.9])).astype(np.uint8)
         write(tmp_path / f"data/{split}/images/v{seed}.nii.gz", (field * 999).astype(np.int16))
-        write(tmp_path / f"data/{split}/masks/v{seed}.nii.gz", labels)
+        write(tmp_path / f"data/{split}/masks/v{seed}.nii.gz", labels * 10)
     config = hst_jax.get_config("custom:unet,tiny", [f"--config.data.root={tmp_path}/data"])
     stand_in_for_training(config, run := tmp_path / "run")
     sample = load_dataset(DataSettings(**config.data.to_dict())).splits["test"][0]
@@ -136,6 +136,12 @@ def test_a_run_on_volumes(tmp_path, run_eval, monkeypatch):
     assert float(row[f"dice_{name}"]) == pytest.approx(medpy.dc(*pair))
     assert float(row[f"hd95_{name}"]) == pytest.approx(medpy.hd95(*pair, SPACING))
     assert main(["compare", str(run), str(run)]) == 0
+
+    masks, test = tmp_path / "masks", tmp_path / "data/test"
+    flags = [f"--workdir={run}", f"--images={test}/images", f"--out={masks}"]
+    assert main(["predict", *flags, "--probabilities", "--uncertainty", "--overlays"]) == 0
+    files = run_eval(f"--predictions={masks}", f"--truth={test}/masks")
+    assert (files["classes"], files["notes"]) == (found["classes"], [])
 
     # As if they were large: no threads, and the model runs on each pass.
     passes, bands = [], Prediction.bands

@@ -16,6 +16,8 @@ def describe_protocol(metrics: Metrics) -> str:
     size = metrics["scoring"]["size"]
     where = f"at {size}x{size} px" if size else "at each mask's own size"
     rule = PROTOCOLS[metrics["protocol"]]
+    if "clean-up" in metrics["about"]:
+        rule = rule.replace("threshold 0.5", "the run's threshold and clean-up")
     if kind_of_cases(metrics) == "volumes":
         rule, where = rule.replace("images", "volumes"), "each scored in 3D on its mask's grid"
     return f"Protocol {metrics['protocol']}: {rule}, {where}."
