@@ -270,6 +270,7 @@ class Planner:
         train, plan, unit = settings.train, settings.full_plan, self._setting.devices
         unit *= max(settings.compute.micro_batches, 1)
         unshown: Changes = {"train.batch_size": math.ceil(train.batch_size / unit) * unit}
+        unshown["train.cleanup"] = True
         if {"train.steps", "train.epochs"} & self._set:
             steps = train.steps if "train.steps" in self._set else 0
             self._decide("length", {"train.steps": steps}, "It is as the config sets it.", unshown)

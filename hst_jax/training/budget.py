@@ -21,36 +21,37 @@ _TIMED_SECONDS = 3.0
 _FEWEST_STEPS = 10
 _USED = 0.93  # of the time; the rest is for the journal, saves and the end
 _VALIDATING = 0.08  # of the time, at most
-_FEWEST_VALIDATIONS = 4  # for which slices are left out sooner than validations
+_FEWEST_VALIDATIONS = 3  # beyond which slices are left out instead
+_FEWEST_SLICES = 32
 
 
 class Budget(NamedTuple):
     deadline: float  # by time.monotonic
     most_steps: float  # that the data is worth
+    chosen: Collection[str] = ()  # the user's keys, which stay
 
     def fitted(
-        self, settings: Settings, step_seconds: float, validation_seconds: float
+        self, settings: Settings, step_seconds: float, validation_seconds: float, slices: int
     ) -> Settings:
-        """With the steps that fit, and as much validation as is affordable."""
+        """With the steps that fit, and as much validation, of so many slices, as is affordable."""
         times = [step_seconds, validation_seconds, time.monotonic() - self.deadline]
         step_seconds, validation_seconds, overdue = map(max, zip(*hosts.gather(times), strict=True))
         train, left = settings.train, max(-overdue * _USED, 1)
         affordable = _VALIDATING * left / validation_seconds
-        validations = min(train.validations, max(int(affordable), _FEWEST_VALIDATIONS))
-        thinning = math.ceil(validations / affordable)
-        left -= validations * validation_seconds / thinning
+        validations, thinning = train.validations, 1
+        if "train.validations" not in self.chosen:
+            validations = min(validations, max(int(affordable), _FEWEST_VALIDATIONS))
+        if "train.validation_stride" not in self.chosen:
+            thinning = min(math.ceil(validations / affordable), max(slices // _FEWEST_SLICES, 1))
+        left -= (validations + 2 * train.cleanup) * validation_seconds / thinning
         steps = int(min(max(left / step_seconds, _FEWEST_STEPS), self.most_steps))
         say(
             f"A step takes {step_seconds:.3f} s, and {max(-overdue, 0) / 60:.1f} of the "
             f"{train.minutes:g} minutes are left."
         )
-        return settings.with_keys(
-            {
-                "train.steps": steps,
-                "train.validations": validations,
-                "train.validation_stride": train.validation_stride * thinning,
-            }
-        )
+        stride = train.validation_stride * thinning
+        keys = {"steps": steps, "validations": validations, "validation_stride": stride}
+        return settings.with_keys({f"train.{key}": value for key, value in keys.items()})
 
 
 def check_one_length(settings: Settings, chosen: Collection[str]) -> None:

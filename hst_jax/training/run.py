@@ -1,15 +1,13 @@
 """From a config and a folder to a trained run."""
 
 import contextlib
-import functools
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -21,10 +19,8 @@ from hst_jax.config.hardware import open_keys
 from hst_jax.config.overrides import apply_overrides
 from hst_jax.config.settings import Settings
 from hst_jax.console import say
-from hst_jax.data.dataset import Dataset, load_dataset
-from hst_jax.data.pipeline import training_batches
-from hst_jax.data.prepare import PreparedSplit, prepare
-from hst_jax.data.sampling import Sampler
+from hst_jax.data.dataset import load_dataset
+from hst_jax.data.prepare import prepare
 from hst_jax.errors import UserError
 from hst_jax.io.writing import is_remote
 from hst_jax.losses import Loss
@@ -33,16 +29,9 @@ from hst_jax.runs.folder import Run, default_workdir
 from hst_jax.runs.lock import exclusive
 from hst_jax.runs.weights import FILE_NAME
 from hst_jax.training import budget, identity, recipe, resuming
-from hst_jax.training.checkpoints import Checkpoints
-from hst_jax.training.interrupts import Interrupts
-from hst_jax.training.journal import Journal
-from hst_jax.training.loop import Loop
-from hst_jax.training.memory import GIB, check_batch_divides, compile_to_fit, is_out_of_memory
+from hst_jax.training.fitting import fit
+from hst_jax.training.memory import check_batch_divides, is_out_of_memory
 from hst_jax.training.planning import planned
-from hst_jax.training.progress import Progress
-from hst_jax.training.start import open_state, record
-from hst_jax.training.step import Trainer
-from hst_jax.training.validation import Validator
 
 
 def train(
@@ -133,7 +122,7 @@ def _train(
     timed = None
     if settings.train.minutes and not (is_resumed or from_folder):
         most = resolved["train.steps"] if "train.steps" in still_open else math.inf
-        timed = budget.Budget(started + 60 * settings.train.minutes, most)
+        timed = budget.Budget(started + 60 * settings.train.minutes, most, chosen)
     if settings.data.root and not is_remote(settings.data.root):
         # Evaluation finds the data from any working directory.
         resolved["data.root"] = str(epath.Path(settings.data.root).expanduser().resolve())
@@ -159,7 +148,7 @@ def _train(
         classes = dataset.classes.count
         trainer = recipe.make_trainer(settings, classes, sharding.global_mesh(), model, loss)
         try:
-            _fit(trainer, settings, chosen, run, dataset, sources, timed)
+            fit(trainer, settings, chosen, run, dataset, sources, timed)
         except jax.errors.JaxRuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -179,75 +168,3 @@ def _only_weights_are_left(run: Run) -> bool:
     checkpoints = run.path / "checkpoints"
     has_checkpoints = checkpoints.exists() and any(checkpoints.iterdir())
     return not has_checkpoints and run.finished() and (run.path / FILE_NAME).exists()
-
-
-def _fit(
-    trainer: Trainer,
-    settings: Settings,
-    chosen: Collection[str],
-    run: Run,
-    dataset: Dataset,
-    sources: Mapping[str, PreparedSplit],
-    timed: budget.Budget | None,
-) -> None:
-    batch_size, plan = settings.train.batch_size, settings.full_plan
-    validator = Validator(trainer, settings, sources["validation"], dataset.classes, run.path)
-    checkpoints = Checkpoints(run.path, settings.checkpoint.keep, trainer.mesh)
-    state = open_state(trainer, settings, run, checkpoints)
-    sampler = Sampler(sources["train"], plan, settings.augment)
-    batches_of = functools.partial(
-        training_batches,
-        sampler,
-        settings.seed,
-        batch_size,
-        slots=sharding.host_slots(batch_size),
-        place=functools.partial(sharding.place_batch, trainer.mesh),
-    )
-    if not timed:
-        record(run, settings, chosen, dataset)
-    start, step = int(state.step), trainer.step
-    is_done = not timed and start >= hosts.gather(hosts.is_leader() and run.last_step())[0]
-    if not is_done:
-        like, _ = sampler.example(0, np.random.default_rng(0))
-        shapes = trainer.abstract_batch(batch_size, like)
-        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute)
-        say(_describe_devices(trainer))
-    if timed:
-        step_seconds = budget.seconds_a_step(step, state, batches_of(range(budget.MOST_TIMED)))
-        settings = timed.fitted(settings, step_seconds, validator.seconds(state))
-        state, validator.settings = trainer.with_length(state, settings.train.steps), settings
-        record(run, settings, chosen, dataset)
-    parameters = sum(array.size for array in jax.tree.leaves(trainer.abstract_state.params))
-    say(
-        f"Training {settings.model.get('module', settings.model['name'])} ({parameters:,} "
-        f"parameters) in {run.path}: {settings.train.steps} steps, batch {batch_size}, "
-        f"{plan.shape[1]}x{plan.shape[0]} px."
-    )
-
-    batches = batches_of(range(start, settings.train.steps))
-    with (
-        contextlib.closing(batches),
-        Journal(run, start) as journal,
-        Progress(settings, start) as progress,
-        Interrupts(trainer.mesh) as interrupts,
-        checkpoints,
-    ):
-        loop = Loop(step, settings, checkpoints, validator, journal, progress, interrupts)
-        if not is_done:
-            loop.run(state, batches)
-        elif validator.best is None:  # a finished run that has lost its weights
-            loop.validate(start, state)
-    if settings.train.cleanup:
-        validator.choose_cleanup()
-    if memory := jax.local_devices()[0].memory_stats():
-        say(f"Peak device memory: {memory['peak_bytes_in_use'] / GIB:.1f} GiB.")
-    say(f"Finished. The best weights, of validation Dice {validator.best:.4f}, are in {run.path}.")
-
-
-def _describe_devices(trainer: Trainer) -> str:
-    return (
-        f"Devices: {trainer.mesh.size} x {trainer.mesh.devices.flat[0].device_kind}, "
-        f"{sharding.dtype_of(trainer.model)}, {trainer.sharding} sharding, "
-        f"micro-batches: {trainer.micro_batches}, "
-        f"rematerialisation: {'on' if getattr(trainer.model, 'remat', False) else 'off'}."
-    )

@@ -81,14 +81,16 @@ class Validator:
             self._save(step, variables, dice)
         return dice
 
-    def seconds(self, state: TrainState) -> float:
-        """What a validation takes, judged by a few slices."""
-        variables, share = _whole(state), self._scored_slices()[:: jax.process_count()]
+    def cost(self, state: TrainState) -> tuple[float, int]:
+        """The seconds that a validation takes, judged by a few slices, and all of its slices."""
+        variables, scored = _whole(state), self._scored_slices()
+        share = scored[:: jax.process_count()]
         few = [(case, indices[:_TIMED_SLICES]) for case, indices in share[:_TIMED_CASES]]
         list(self._scores(variables, [(few[0][0], few[0][1][:1])]))  # compiles
         started = time.monotonic()
         list(self._scores(variables, few))
-        return (time.monotonic() - started) * self._windows(share) / self._windows(few)
+        seconds = (time.monotonic() - started) * self._windows(share) / self._windows(few)
+        return seconds, sum(len(indices) for _, indices in scored)
 
     def choose_cleanup(self) -> None:
         """For the best weights, unless they have one."""

@@ -65,11 +65,11 @@ def test_minutes_become_steps_once_and_train_as_those_steps_do(volumes, tmp_path
 @pytest.mark.parametrize("validation_seconds", [0.1, 8, 500])
 def test_steps_and_validations_fit_the_time_that_is_left(monkeypatch, validation_seconds):
     monkeypatch.setattr(budget.time, "monotonic", lambda: 100.0)
-    train = budget.Budget(700.0, 1e9).fitted(Settings(), 0.2, validation_seconds).train
+    train = budget.Budget(700.0, 1e9).fitted(Settings(), 0.2, validation_seconds, 9999).train
     validating = train.validations * validation_seconds / train.validation_stride
     assert 540 < 0.2 * train.steps + validating < 600
     assert validating < 60
-    assert train.validations >= 4
+    assert train.validations >= 3
 
 
 def test_two_lengths_are_refused(tmp_path):
