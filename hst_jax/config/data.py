@@ -27,7 +27,7 @@ class DataSettings:
     source: str = "folder"  # or a data set whose structure is known, such as "kvasir"
     size: int = 352  # side of the square that images are resized to
     cache_dir: str = ""  # empty: the user's cache folder
-    images: str = ""  # paths from the root, such as "{id}.jpg"; empty: they are discovered
+    images: str = ""  # paths from the root, as "{id}.jpg" or "{id}_{channel}"; empty: discovered
     masks: str = ""  # such as "{id}_1stHO.png", "masks/{class}/{id}.png" or "coco.json"
     image_folder: str = ""  # the folders' names, at any depth, to choose among several
     mask_folder: str = ""
@@ -75,7 +75,7 @@ class DataSettings:
             self._require("classes", len(self.classes) <= 255, "at most 255 values")
             distinct = len(set(listed)) == len(listed)
             self._require("classes", distinct, "free of repeats and of data.ignore's values")
-        for key, fields in (("images", ["{id}"]), ("masks", ["{id}", "{class}"])):
+        for key, fields in (("images", ["{id}", "{channel}"]), ("masks", ["{id}", "{class}"])):
             pattern = getattr(self, key)
             is_inside = not pattern.startswith(("/", "~", "../"))
             self._require(key, is_inside, "a path from data.root, such as masks/{id}.png")

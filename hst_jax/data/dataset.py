@@ -95,7 +95,7 @@ def load_dataset(settings: DataSettings) -> Dataset:
     found = audit(list_pairs(settings), settings)
     _tell(found)
     splits = split_audited(found, settings)
-    say(findings.split_sizes(splits))
+    say(findings.split_sizes(splits, found.listing.noun))
     for note in found.listing.notes:
         say(note)
     return assemble(found, splits, settings)
@@ -111,8 +111,8 @@ def load_labelled(settings: DataSettings, classes: ClassMap) -> Dataset:
         held_out = [entry for entry in listing.entries if entry.split == "validation"]
     if 0 < len(held_out) < len(listing.entries):
         listing.notes.append(
-            f"Only the {len(held_out)} of {len(listing.entries)} images that are held out by "
-            f"{listing.split_origin} are scored."
+            f"Only the {len(held_out)} of {len(listing.entries)} {listing.noun}s that are held out "
+            f"by {listing.split_origin} are scored."
         )
         listing.entries = held_out
     found = audit(listing, settings, classes)
@@ -179,7 +179,7 @@ def seen_before(dataset: Dataset, stored_signatures: Mapping[str, str]) -> list[
         if signature.digest in digests
         and (not signature.is_featureless or samples[place].mask().any())
     }
-    threshold = duplicates.threshold_for(len(stored))
+    threshold = duplicates.threshold_for(len(stored), any(len(s.shape) == 3 for s in samples))
     seen |= {place for place, _ in duplicates.matches(tested, stored, threshold)}
     return [samples[place].id for place in sorted(seen)]
 

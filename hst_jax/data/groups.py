@@ -34,7 +34,8 @@ def assign_groups(listing: Listing, settings: DataSettings) -> None:
         if count := len({entry.group for entry in listing.entries} - {None}):
             listing.remarks.append(
                 f"{count} patients or videos are told apart by {listing.group_kind}. If that is "
-                "wrong, set data.group_pattern, or data.use_groups=False to split by image."
+                "wrong, set data.group_pattern, or data.use_groups=False to split by "
+                f"{listing.noun}."
             )
 
 
@@ -116,7 +117,7 @@ def _group_by_pattern(listing: Listing, pattern: str) -> None:
     unmatched = []
     for entry in listing.entries:
         path = entry.image.relative_to(top).as_posix()
-        entry.group = group_in(stem(entry.image), pattern) or group_in(path, pattern)
+        entry.group = group_in(stem(entry.alias or entry.image), pattern) or group_in(path, pattern)
         if not entry.group:
             unmatched.append(entry.id)
     if unmatched:

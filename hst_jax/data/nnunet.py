@@ -1,4 +1,4 @@
-"""The labels that nnU-Net's dataset.json declares."""
+"""The labels and channels that nnU-Net's dataset.json declares."""
 
 import dataclasses
 import json
@@ -26,6 +26,16 @@ def read_labels(path: Path) -> dict[str, int]:
     return {
         name: int(value[0]) for name, value in values.items() if name == "ignore" or not has_regions
     }
+
+
+def read_channels(path: Path) -> tuple[str, ...]:
+    """Their names in order. nnU-Net 1 and the Decathlon call them modalities."""
+    declared = json.loads(path.read_bytes())
+    names = declared.get("channel_names") or declared.get("modality") or {}
+    if isinstance(names, dict):
+        names = [names[number] for number in sorted(names, key=lambda key: (len(key), key))]
+    ordered = map(str, names if isinstance(names, list) else [names])
+    return tuple("CT" if name.casefold() == "ct" else name for name in ordered)
 
 
 def labels_beside(mask: Path) -> dict[str, int]:

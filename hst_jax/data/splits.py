@@ -49,7 +49,8 @@ def _draw(
     pool = [entry.id for entry in entries if entry.split in ("", "train")]
     test, validation = given["test"], given["validation"]
     notes = []
-    require_near = functools.partial(_require_near, are_sure=not are_guessed(listing))
+    nouns = f"{listing.noun}s"
+    require_near = functools.partial(_require_near, are_sure=not are_guessed(listing), nouns=nouns)
     if (test or validation) and (settings.folds or not pool):
         notes.append(f"The split given by {listing.split_origin} is set aside: all are split anew.")
         pool, test, validation = [entry.id for entry in entries], [], []
@@ -58,9 +59,9 @@ def _draw(
         notes.append(f"The split is kept as given by {listing.split_origin}.")
         if not test and settings.test_share:
             test, validation = validation, []
-            notes.append("Its validation images are the test set, and play no part in training.")
+            notes.append(f"Its validation {nouns} are the test set, and play no part in training.")
         if not validation:
-            notes.append(f"Validation is carved from the training images {how}.")
+            notes.append(f"Validation is carved from the training {nouns} {how}.")
     else:
         units = _units(pool, [] if settings.paper_split else related, settings.split_seed)
         _require_enough(units, listing, copies, settings)
@@ -84,7 +85,9 @@ def _draw(
         validation = _take(units, share, leave=1)
         require_near("The validation set", len(validation), share, units)
     if 0 < len(test) < _FEW_TESTS:
-        notes.append(f"The test set has only {len(test)} image(s), so its score is very uncertain.")
+        notes.append(
+            f"The test set has only {len(test)} {listing.noun}(s), so its score is very uncertain."
+        )
     train = sorted(set(pool) - set(validation))
     return {"train": train, "validation": sorted(validation), "test": sorted(test)}, notes
 
@@ -112,8 +115,8 @@ def crossing(splits: Splits, related: Iterable[Sequence[str]]) -> Splits:
 def _by_what(listing: Listing) -> str:
     alone = sum(entry.group is None for entry in listing.entries)
     if alone == len(listing.entries):
-        return "by image (no patient or video is known; duplicates stay together)"
-    rest = f"; {alone} images have none and go by image" if alone else ""
+        return f"by {listing.noun} (no patient or video is known; duplicates stay together)"
+    rest = f"; {alone} {listing.noun}s have none and go by {listing.noun}" if alone else ""
     return f"by {listing.group_kind} ({len(groups_of(listing.entries))} groups{rest})"
 
 
@@ -157,13 +160,15 @@ def _tolerated(target: float, units: list[Unit], are_sure: bool = True) -> tuple
     return min(target / 2, target - _ROUNDING), max(most, target + _ROUNDING)
 
 
-def _require_near(part: str, size: int, target: float, units: list[Unit], are_sure: bool) -> None:
+def _require_near(
+    part: str, size: int, target: float, units: list[Unit], are_sure: bool, nouns: str
+) -> None:
     least, most = _tolerated(target, units, are_sure)
     if not least <= size <= most:
         largest = max(units, key=len)
         raise _Lopsided(
-            f"{part} would hold {size} of {sum(map(len, units))} images, where {target:.0f} were "
-            f"asked for, because related images stay together and {len(largest)} of them are "
+            f"{part} would hold {size} of {sum(map(len, units))} {nouns}, where {target:.0f} were "
+            f"asked for, because related {nouns} stay together and {len(largest)} of them are "
             f"related: {some(largest, 3)}."
         )
 
@@ -198,8 +203,8 @@ def _require_enough(
     images = sum(map(len, units))
     if images < MIN_IMAGES:
         raise UserError(
-            f"{images} images are too few to split into training, validation and test sets. "
-            f"At least {MIN_IMAGES} are needed, and a score worth reporting needs dozens."
+            f"{images} {listing.noun}s are too few to split into training, validation and test "
+            f"sets. At least {MIN_IMAGES} are needed, and a score worth reporting needs dozens."
         )
     needed = max(3 if settings.test_share else 2, settings.folds, 4 if settings.folds == 2 else 0)
     if len(units) < needed:
@@ -213,9 +218,9 @@ def _too_few(
     groups = sorted(set(shown.values()) - {""})
     cause = f"by {listing.group_kind} ({some(groups, 4)}) and " if groups else ""
     return UserError(
-        f"The {sum(map(len, units))} images to split form only {len(units)} group(s), {cause}by "
-        f"duplicates, and a split without leakage needs {needed}. Add images of other patients or "
-        f"videos.\n{_remedy(listing, copies)}"
+        f"The {sum(map(len, units))} {listing.noun}s to split form only {len(units)} group(s), "
+        f"{cause}by duplicates, and a split without leakage needs {needed}. Add {listing.noun}s of "
+        f"other patients or videos.\n{_remedy(listing, copies)}"
     )
 
 

@@ -12,7 +12,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
 from hst_jax.io.names import MASK_WORD, holds_arrays, image_ids, is_image, plain, stem, walk
 from hst_jax.io.volumes.files import PathLike, open_volume
-from hst_jax.io.volumes.series import series_folders
+from hst_jax.io.volumes.series import first_drawing, series_folders
 
 NNUNET_FOLDERS = ("imagestr", "imagests")
 _LAST_WORD = re.compile(r"(.*?)[ ._-]*([^ ._-]*)")
@@ -40,7 +40,8 @@ def find_cases(
     files = list({path.absolute(): path for each in given for path in _files(each, keep)}.values())
     if volumes:
         folder_of = {f: folder for folder, own in series_folders(files).items() for f in own}
-        files = list(dict.fromkeys(folder_of.get(path, path) for path in files))
+        scans = [path for path in files if path in folder_of or not first_drawing([path])] or files
+        files = list(dict.fromkeys(folder_of.get(path, path) for path in scans))
     named: list[tuple[Path, Path | tuple[Path, ...]]] = []
     cases = _by_channel(files, channels) if channels > 1 else {}
     parts = {path for case in cases for path in cases[case]}

@@ -18,7 +18,6 @@ from hst_jax.errors import UserError
 from hst_jax.io.raster import Raster, check_extent
 
 _REGION_2D, _CENTIMETRES = 1, 3  # PS3.3 C.8.5.5.1.1 and C.8.5.5.1.15
-_DRAWN = ("RTSTRUCT", "SEG")  # modalities
 
 
 def open_dicom(path: Path) -> pydicom.FileDataset:
@@ -63,11 +62,15 @@ def decode_dicom(path: Path) -> Raster:
     )
 
 
+def is_drawing(file: pydicom.Dataset) -> bool:
+    return file.get("Modality") in ("RTSTRUCT", "SEG")
+
+
 def is_companion(file: pydicom.Dataset) -> bool:
     """Whether it only goes with a scan, as outlines, a dose or a report do."""
     kind = pydicom.uid.UID(file.get("SOPClassUID") or "").name
     is_imageless = "Rows" not in file and kind and "Image" not in kind
-    return bool(is_imageless or file.get("Modality") in (*_DRAWN, "RTDOSE"))
+    return bool(is_imageless or is_drawing(file) or file.get("Modality") == "RTDOSE")
 
 
 def require_image(path: Path, file: pydicom.Dataset) -> None:
@@ -76,11 +79,11 @@ def require_image(path: Path, file: pydicom.Dataset) -> None:
 
 
 def no_scan(path: Path, file: pydicom.Dataset) -> UserError:
-    if (modality := file.get("Modality")) in _DRAWN:
+    if is_drawing(file):
         return UserError(
-            f"{path} is a DICOM {modality}, which is not read as a mask or as an image. Export "
-            "its structures as one label map on the scan's grid, in NIfTI or NRRD, as 3D Slicer "
-            "can."
+            f"{path} is a DICOM {file.Modality}, which is read neither as a mask nor as an "
+            "image. Export its structures as one label map on the scan's grid, in NIfTI or NRRD, "
+            "as 3D Slicer can."
         )
     kind = pydicom.uid.UID(file.get("SOPClassUID") or "").name
     return UserError(

@@ -72,9 +72,7 @@ def check_finite(values: Shaped[np.ndarray, "..."], name: object) -> None:
 
 
 def not_flat(path: Path | str, what: str) -> UserError:
-    return UserError(
-        f"{path} {what}, where a 2D picture is needed. Save each as a file of its own."
-    )
+    return UserError(f"{path} {what}, and only 2D is read here. Save each as a file of its own.")
 
 
 def too_large(path: Path | str) -> UserError:

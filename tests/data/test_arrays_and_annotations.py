@@ -58,10 +58,13 @@ def test_several_label_arrays_are_asked_about(tmp_path):
     assert seeds(pasted(tmp_path, offers(tmp_path), "label")) == list(range(8))
 
 
-def test_stacks_and_damaged_arrays_are_named(tmp_path):
+def test_stacks_beside_pictures_and_damaged_arrays_are_named(tmp_path, capsys):
+    for seed in range(8):
+        np.savez(tmp_path / f"{seed}.npz", image=pair(seed)[0], label=pair(seed)[1])
     np.savez(tmp_path / "a.npz", image=np.zeros((9, 9, 9)), label=np.zeros((9, 9, 9)))
-    with pytest.raises(UserError, match=r"2 arrays .* only 2D .*a\.npz"):
-        load(tmp_path)
+    np.save(tmp_path / "b.npy", np.zeros((2, 2, 2, 9, 9)))
+    assert seeds(load(tmp_path)) == list(range(8))
+    assert "Left out 3 arrays that are volumes" in capsys.readouterr().out
     (tmp_path / "b.h5").write_bytes(b"cut short")
     with pytest.raises(UserError, match=r"b\.h5 cannot be read"):
         load(tmp_path)

@@ -119,7 +119,7 @@ def test_nnunet_names_its_classes(tmp_path):
     assert dataset.classes.names == ("background", "liver", "tumour")
     assert set(samples(dataset)[0].mask().ravel()) == {0, 1, 2, 255}
     save(tmp_path / "imagesTr/c0_0001.png", pair(9)[0])
-    with pytest.raises(UserError, match="second input channel"):
+    with pytest.raises(UserError, match=r"1 picture\(s\) of 6 channel\(s\) \(c0\)"):
         load(tmp_path)
 
 

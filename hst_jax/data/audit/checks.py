@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,10 +20,12 @@ from hst_jax.data.masks import read_mask
 from hst_jax.data.nnunet import with_labels
 from hst_jax.data.store import key_of, local_cache, recall, remember
 from hst_jax.errors import UserError
-from hst_jax.io.mask_values import MaskPixels
+from hst_jax.io.mask_values import MaskPixels, count_codes
 from hst_jax.io.names import dimensions, some
 from hst_jax.io.png_marks import untouched_predictions
 from hst_jax.parallel import in_parallel
+
+_AS_SHOWN = {2: "them as red and green", 4: "the fourth in grey over the others"}
 
 
 @dataclasses.dataclass
@@ -75,6 +78,7 @@ def audit(
     if not facts:
         return found
     _align_masks(found)
+    _check_kinds(found, settings, is_training=ask and not classes)
     if settings.use_groups:
         link_patients(listing, {name: fact.patient for name, fact in facts.items()})
     try:
@@ -91,11 +95,40 @@ def audit(
         _count_pixels(found, found.classes, is_training=classes is None)
     _find_duplicates(found, settings)
     if settings.window and (count := sum(fact.is_8_bit for fact in facts.values())):
-        listing.remarks.append(f"data.window does not apply to the {count} 8-bit images.")
-    for channels, way in ((2, "as red and green"), (4, "with the fourth in grey over the others")):
-        if count := sum(fact.channels == channels for fact in facts.values()):
-            listing.remarks.append(f"{count} images have {channels} channels, read {way}.")
+        listing.remarks.append(f"data.window does not apply to the {count} 8-bit {listing.noun}s.")
     return found
+
+
+def _check_kinds(found: Audit, settings: DataSettings, is_training: bool) -> None:
+    """One model takes pictures or volumes, and one count of channels. Grey stands for RGB."""
+    listing, kinds = found.listing, collections.defaultdict(list)
+    for name, fact in found.facts.items():
+        kinds[len(fact.shape) == 3, fact.channels].append(name)
+    pictures = {channels for is_volume, channels in kinds if not is_volume}
+    is_mixed = len({is_volume for is_volume, _ in kinds}) > 1
+    if is_mixed or (is_training and len(kinds) > 1 and pictures != {1, 3}):
+        told = [
+            f"{len(names)} {'volume' if is_volume else 'picture'}(s) of {count} channel(s) "
+            f"({some(names, 2)})"
+            for (is_volume, count), names in sorted(kinds.items())
+        ]
+        listing.problems.append(
+            f"The data holds {' and '.join(told)}, but one model takes one kind. Add the channels "
+            "that are missing, or give each kind a folder of its own."
+        )
+        return
+    for (is_volume, count), names in kinds.items():
+        if count > 1 and (is_volume or count != 3):
+            way = "only the first" if is_volume else _AS_SHOWN.get(count, "only the first four")
+            listing.remarks.append(
+                f"{len(names)} {listing.noun}s have {count} channels. Under `custom` each reaches "
+                f"the model; a plan without plan.intensity, such as a paper's, reads {way}."
+            )
+        if is_volume and count < len(listing.modalities) and not settings.images:
+            listing.problems.append(
+                f"The channels are named {some(listing.modalities)}, but {some(names, 2)} have "
+                f"{count}. Add the missing files, or mend the names in dataset.json."
+            )
 
 
 def _align_masks(found: Audit) -> None:
@@ -146,13 +179,14 @@ def _count_pixels(found: Audit, classes: ClassMap, is_training: bool) -> None:
                 row = MaskPixels(values[None], values, counts, indices, summary.lossy)
                 pixels = np.bincount(classes.labels(row, entry.mask)[0], counts, 256)
             else:
-                pixels = np.bincount(read_mask(entry.mask, classes).ravel(), minlength=256)
+                pixels = np.bincount(*count_codes(read_mask(entry.mask, classes)), 256)
         except UserError as error:
             return str(error)
         return pixels[: classes.count].astype(int).tolist()
 
     listing = found.listing
-    results = in_parallel(count, listing.entries)
+    largest = max(math.prod(fact.shape) for fact in found.facts.values())
+    results = in_parallel(count, listing.entries, largest)
     if len(listing.entries) > 2000:
         results = track(results, "Counting classes", len(listing.entries))
     problems = {}
@@ -179,11 +213,12 @@ def _find_duplicates(found: Audit, settings: DataSettings) -> None:
         return
     digests = sorted(by_digest)
     store = local_cache(settings) / "similarities" / f"{key_of(origin(settings))}.json"
-    key, stored = key_of(digests, settings.duplicate_threshold), recall(store)
+    key, stored = key_of(digests, settings.duplicate_threshold, found.listing.noun), recall(store)
     if stored.get("key") != key:
         texts = (found.facts[by_digest[digest][0]].signature for digest in digests)
         signatures = [duplicates.Signature.from_text(text) for text in texts]
-        threshold = settings.duplicate_threshold or duplicates.threshold_for(len(signatures))
+        usual = duplicates.threshold_for(len(signatures), found.listing.noun == "volume")
+        threshold = settings.duplicate_threshold or usual
         pairs = list(duplicates.matches(signatures, signatures, threshold).items())
         stored = {"key": key, "threshold": threshold, "pairs": pairs}
         remember(store, stored)

@@ -12,6 +12,7 @@ from hst_jax.data.audit.checks import Audit
 from hst_jax.data.dataset import Sample
 from hst_jax.io.images import as_picture
 from hst_jax.io.overlay import Picture, overlay
+from hst_jax.io.volumes.volume import viewing_axis
 from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
@@ -53,7 +54,7 @@ def _thumbnail(sample: Sample) -> Picture:
     mask, index, axis = sample.mask(), 0, 0
     lengths = np.multiply(sample.shape, sample.spacing() or 1)
     if mask.ndim == 3:
-        axis = int(np.argmin(mask.shape))
+        axis = viewing_axis(mask.shape)
         planes, lengths = np.moveaxis(mask, axis, 0), np.delete(lengths, axis)
         counts = np.array([np.bincount(plane.ravel(), minlength=256)[1:IGNORE] for plane in planes])
         nearness = -np.abs(np.arange(len(planes)) - len(planes) // 2)

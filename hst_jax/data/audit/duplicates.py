@@ -72,9 +72,12 @@ class Signature:
         return sum(cv2.connectedComponents(side)[0] - 1 for side in sides) < _LEAST_SPOTS
 
 
-def threshold_for(count: int) -> float:
-    """Higher among more images, whose best chance match is better."""
-    return round(_THRESHOLD + _RISE * math.log10(max(count / 1000, 1)), 2)
+def threshold_for(count: int, volumes: bool = False) -> float:
+    """Higher among more images, whose best chance match is better.
+
+    Volumes have no neighbouring frames, and their middle slices show the same anatomy.
+    """
+    return round((COPY if volumes else _THRESHOLD) + _RISE * math.log10(max(count / 1000, 1)), 2)
 
 
 def matches(

@@ -35,7 +35,8 @@ def leak_notes(found: Audit, splits: Splits) -> list[str]:
     if found.threshold == 1:
         notes.append("Near duplicates were not searched for (data.duplicate_threshold=1).")
     if alone:
-        which = "the images" if alone == len(entries) else f"{alone} of {len(entries)} images"
+        which = "the" if alone == len(entries) else f"{alone} of {len(entries)}"
+        which += f" {found.listing.noun}s"
         notes.append(f"The patients of {which} are not known, so one may be on both sides.")
     return notes
 
@@ -46,13 +47,13 @@ def leaks_of(kind: str, found: Audit, splits: Splits) -> list[str]:
         "duplicates": "have a duplicate or near duplicate among",
         "groups": f"share a group ({found.listing.group_kind}) with",
     }[kind]
-    leaked, notes = leaks(found, splits)[kind], []
+    leaked, notes, noun = leaks(found, splits)[kind], [], found.listing.noun
     for split, others in (("test", "training or validation"), ("validation", "training")):
         totals = collections.Counter(subset_of[name] for name in splits.get(split, []))
         counts = collections.Counter(subset_of[name] for name in leaked[split])
         notes += [
-            f"Leak: {count} of {totals[subset]} {f'{subset} {split}'.strip()} images "
-            f"{relation} the {others} images."
+            f"Leak: {count} of {totals[subset]} {f'{subset} {split}'.strip()} {noun}s "
+            f"{relation} the {others} {noun}s."
             for subset, count in sorted(counts.items())
         ]
     return notes
@@ -86,32 +87,36 @@ def report(found: Audit, splits: Splits | None) -> dict[str, Any]:
 
 def summary(found: Audit) -> list[str]:
     """The findings, a line each, up to the split."""
-    listing, lines = found.listing, []
+    listing, lines, nouns = found.listing, [], f"{found.listing.noun}s"
+    pairs, pixels = ("pairs", "pixels") if listing.noun == "image" else (nouns, "voxels")
     if found.facts:
         shapes = sorted({tuple(fact.shape) for fact in found.facts.values()}, key=np.prod)
         first, last = dimensions(shapes[0]), dimensions(shapes[-1])
         sizes = f"{len(shapes)} sizes, {first} to {last}" if len(shapes) > 1 else first
-        lines.append(f"Data: {found.pairs} pairs ({sizes}).")
+        lines.append(f"Data: {found.pairs} {pairs} ({sizes}).")
     if found.classes and found.pixels:
         kinds = collections.Counter(_encoding(fact.mask) for fact in found.facts.values())
         stored = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         lines.append(f"Masks: {stored}; read as: {found.classes.describe()}.")
         shares = _class_shares(found)
         parts = [f"{name} {row['share']:.1%} in {row['images']}" for name, row in shares.items()]
-        lines.append(f"Classes (share of pixels, in how many images): {', '.join(parts)}.")
-    for kind, names in (("empty masks", _empty(found)), ("images without masks", listing.unpaired)):
+        lines.append(f"Classes (share of {pixels}, in how many {nouns}): {', '.join(parts)}.")
+    for kind, names in (
+        ("empty masks", _empty(found)),
+        (f"{nouns} without masks", listing.unpaired),
+    ):
         if names:
             lines.append(f"{len(names)} {kind}: {some(names)}.")
     for kind, sets in (("exact", found.duplicates), ("near", found.near_duplicates)):
         if sets:
             examples = some([f"[{some(names, 3)}]" for names in sets], 2)
             count = sum(map(len, sets))
-            lines.append(f"{count} images are {kind} duplicates, in {len(sets)} sets: {examples}.")
+            lines.append(f"{count} {nouns} are {kind} duplicates, in {len(sets)} sets: {examples}.")
     return lines + listing.remarks
 
 
-def split_sizes(splits: Splits) -> str:
-    return ", ".join(f"{len(ids)} {split}" for split, ids in splits.items()) + " images."
+def split_sizes(splits: Splits, noun: str = "image") -> str:
+    return ", ".join(f"{len(ids)} {split}" for split, ids in splits.items()) + f" {noun}s."
 
 
 def _empty(found: Audit) -> list[str]:

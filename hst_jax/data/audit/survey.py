@@ -24,7 +24,7 @@ from hst_jax.io.mask_files import codes_of
 from hst_jax.io.mask_values import MaskPixels, MaskSummary
 from hst_jax.io.scans import read_scan, scan_of
 from hst_jax.io.volumes.files import files_of, largest_volume, open_volume
-from hst_jax.io.volumes.volume import Volume, require_same_grid
+from hst_jax.io.volumes.volume import Volume, require_same_grid, viewing_axis
 from hst_jax.parallel import in_parallel
 
 
@@ -143,7 +143,7 @@ def _scan_facts(entry: Entry, volume: Volume | None, window: Sequence[float]) ->
         scan = scan_of(volume, window)
     else:
         scan = read_scan([entry.image, *entry.further], window)
-    planes = max((np.moveaxis(scan.values, axis, 0) for axis in range(3)), key=lambda v: v[0].size)
+    planes = np.moveaxis(scan.values, viewing_axis(scan.values.shape[:3]), 0)
     middle = planes[len(planes) // 2, ..., 0]
     digest = _digest(scan.values)
     return {

@@ -16,6 +16,7 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.store import built_once, key_of, local_cache, stamp
 from hst_jax.errors import UserError
 from hst_jax.io.names import plain, some
+from hst_jax.io.volumes.files import files_of
 from hst_jax.labels import IGNORE
 
 _FOLDER = "hst-jax-derived"
@@ -28,7 +29,7 @@ def derive(
     settings: DataSettings, sources: Iterable[Path], recipe: Any, build: Callable[[Path], None]
 ) -> Path:
     """The folder that `build` fills, once for these files as they are now."""
-    key = key_of([stamp(path) for path in sources], recipe)
+    key = key_of([stamp(file) for path in sources for file in files_of(path)], recipe)
     return built_once(local_cache(settings) / _FOLDER / key, build)
 
 
@@ -40,6 +41,18 @@ def write_array(path: Path, pixels: Shaped[np.ndarray, "height width *channels"]
         photometric="rgb" if pixels.shape[2:] == (3,) else "minisblack",
         planarconfig="contig" if pixels.ndim == 3 else None,
         compression="zlib",
+    )
+
+
+def write_stack(path: Path, values: Shaped[np.ndarray, "slices height width channels"]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tifffile.imwrite(
+        path,
+        np.moveaxis(values, -1, 0),
+        photometric="minisblack",
+        compression="zlib",
+        compressionargs={"level": 1},
+        metadata={"axes": "CZYX"},
     )
 
 

@@ -8,9 +8,9 @@ from hst_jax.config.data import DataSettings
 from hst_jax.data.sources.choices import Claims, candidates, lines_for, question, settle_masks
 from hst_jax.data.sources.families import File, roles_by_pixels
 from hst_jax.data.sources.matching import Match, Name, match
-from hst_jax.data.sources.patterns import Pattern
+from hst_jax.data.sources.patterns import Pattern, pattern_for
 from hst_jax.errors import UserError
-from hst_jax.io.names import some
+from hst_jax.io.names import has_volume_suffix, plain, some
 
 Names = dict[File, Name]
 
@@ -30,6 +30,7 @@ def discover(files: Sequence[File], settings: DataSettings, again: bool) -> Pair
         matches = _without_echoes(matches, images, masks)
     if not settings.masks:
         matches |= _far_rivals(matches, masks)
+    matches |= _by_case_folder(matches, images, masks)
     claims: Claims = collections.defaultdict(list)
     for mask, found in matches.items():
         if again and (near := [i for i in found.targets if i.place.folders == mask.place.folders]):
@@ -41,9 +42,12 @@ def discover(files: Sequence[File], settings: DataSettings, again: bool) -> Pair
         links = [(m.relative, i.relative, f.id) for m, f in matches.items() for i in f.targets]
         rivals = some([image.relative for image in matches[unclear[0]].targets], 4)
         cause = f"{len(unclear)} masks fit several images: {unclear[0].relative} fits {rivals}"
-        questions.append(
-            question(cause, "images", lines_for(candidates(list(dict.fromkeys(links)))))
-        )
+        families = candidates(list(dict.fromkeys(links)))
+        lines = lines_for(families)
+        every = pattern_for([file for family in families for file in family], "{channel}")
+        if every.count("{channel}") == 1 and "{id}" in every:
+            lines[every] = "all, each as a channel"
+        questions.append(question(cause, "images", lines))
     try:
         if not Pattern(settings.masks).joins:
             if settings.masks:
@@ -146,6 +150,37 @@ def _matches(images: Names, masks: Names, settings: DataSettings) -> dict[File, 
         return is_free and (is_beside or mask.place.role != "mask" or not preferred)
 
     return preferred | {mask: found for mask, found in matches.items() if stands(mask, found)}
+
+
+def _by_case_folder(
+    matches: dict[File, Match[File]], images: Names, masks: Names
+) -> dict[File, Match[File]]:
+    """A case's folder pairs its label volumes with its scans, whatever those are called."""
+    homes = {
+        mask: (mask.place.split, *mask.place.folders)
+        for mask in masks
+        if mask not in matches and has_volume_suffix(mask.path)
+    }
+    taken = {image for found in matches.values() for image in found.targets}
+    below = collections.defaultdict(list)
+    for image in images if homes else ():
+        # A series is its own folder, in which its mask may lie.
+        own = (*image.place.folders, *[image.relative.name] * image.path.is_dir())
+        for depth in range(len(own)):
+            below[image.place.split, *own[: depth + 1]].append(image)
+    # A folder that holds most of the masks is the data set's, not a case's.
+    sizes = collections.Counter((mask.place.split, *mask.place.folders) for mask in masks)
+    return {
+        mask: Match(below[home], _shared_id(mask, below[home]), is_usual=False)
+        for mask, home in homes.items()
+        if below[home] and taken.isdisjoint(below[home]) and 2 * sizes[home] <= len(masks)
+    }
+
+
+def _shared_id(mask: File, images: list[File]) -> str:
+    """The folder's name if the files repeat it; else empty, by which it stands for itself."""
+    name = plain(mask.place.folders[-1])
+    return name if all(name in file.name.stem for file in (mask, *images)) else ""
 
 
 def _closest(found: list[File], masks: Names, matches: dict[File, Match[File]]) -> list[File]:

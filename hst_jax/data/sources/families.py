@@ -17,7 +17,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
 from hst_jax.io.raster import Raster
 from hst_jax.io.volumes.files import open_volume
-from hst_jax.io.volumes.volume import Voxels
+from hst_jax.io.volumes.volume import Voxels, viewing_axis
 
 _FAMILIES_A_FOLDER = 25  # A word that is rarer than one in this many belongs to the id.
 _VOTES, _TRIES = 3, 12
@@ -82,7 +82,7 @@ def looks_like_mask(path: Path) -> bool | None:
 
 
 def _fullest_plane(voxels: Voxels) -> Shaped[np.ndarray, "rows columns"]:
-    planes = np.moveaxis(voxels, np.argmin(voxels.shape), 0)
+    planes = np.moveaxis(voxels, viewing_axis(voxels.shape), 0)
     return max(planes, key=lambda plane: np.count_nonzero(plane != plane[0, 0]))
 
 

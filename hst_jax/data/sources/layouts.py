@@ -9,8 +9,9 @@ from pathlib import Path
 from hst_jax.config.data import DataSettings
 from hst_jax.data import nnunet
 from hst_jax.data.listing import Entry, Listing
+from hst_jax.data.sources import scan_files
 from hst_jax.data.sources.annotations import find_annotations, list_annotated, pattern_of
-from hst_jax.data.sources.arrays import holds_arrays, unpack_arrays
+from hst_jax.data.sources.arrays import unpack_arrays
 from hst_jax.data.sources.choices import question
 from hst_jax.data.sources.discovery import Pairing, discover
 from hst_jax.data.sources.families import File
@@ -19,8 +20,19 @@ from hst_jax.data.sources.matching import Name, bare
 from hst_jax.data.sources.merging import one_mask_each
 from hst_jax.data.sources.patterns import Pattern, pattern_for
 from hst_jax.errors import UserError
-from hst_jax.io.names import image_ids, is_image, mask_stem, plain, some, stem, walk
+from hst_jax.io.names import (
+    has_volume_suffix,
+    holds_arrays,
+    image_ids,
+    is_image,
+    mask_stem,
+    plain,
+    some,
+    stem,
+    walk,
+)
 from hst_jax.io.png_marks import is_untouched
+from hst_jax.io.volumes.series import first_drawing
 
 
 def list_folder(root: Path, settings: DataSettings, again: bool = False) -> Listing:
@@ -37,14 +49,35 @@ def list_folder(root: Path, settings: DataSettings, again: bool = False) -> List
             listing.lists.append(path)
         elif path.name == "dataset.json" and (path.parent / "imagesTr").is_dir():
             listing.labels = nnunet.read_labels(path)
+            listing.modalities = nnunet.read_channels(path)
         elif path.suffix.lower() == ".json":
             json_files.append(path)
-    files = _without_format_twins(_files(pictures, settings), listing)
+    parts = scan_files.Parts()
     try:
-        return _pair(root, files, arrays, json_files, settings, again, listing)
+        scans = _as_scans(pictures, root, settings, again, parts)
+        settings = scan_files.with_named_channels(scans, root, settings, parts, listing)
+        files = _without_format_twins(_files(scans, settings), listing)
+        listing = _pair(root, files, arrays, json_files, settings, again, listing)
     except UserError as error:  # A manifest in the folder may yet say what the pairs are.
         listing.problems.append(str(error))
-        return listing
+    if not listing.entries and (drawing := first_drawing(pictures.values())):
+        listing.problems.insert(0, drawing)
+    parts.complete(listing)
+    return listing
+
+
+def _as_scans(
+    paths: scan_files.Paths,
+    root: Path,
+    settings: DataSettings,
+    again: bool,
+    parts: scan_files.Parts,
+) -> scan_files.Paths:
+    """DICOM slices are a series beside label volumes, unless they have masks of their own."""
+    flat = {relative: path for relative, path in paths.items() if not has_volume_suffix(path)}
+    if 0 < len(flat) < len(paths) and not discover(_files(flat, settings), settings, again).ids:
+        paths = scan_files.with_series(paths, root, parts)
+    return scan_files.with_numbered_channels(paths, root, settings, parts)
 
 
 def _pair(
@@ -56,11 +89,18 @@ def _pair(
     again: bool,
     listing: Listing,
 ) -> Listing:
-    """Picture files come first, then arrays, then annotations."""
+    """Image files come first, then 2D arrays, then 3D arrays, then annotations."""
     found = discover(files, settings, again)
-    if arrays and not found.ids:
-        files += _files(unpack_arrays(arrays, root, settings, listing), settings)
-        found = discover(files, settings, again)
+    for stacks in (False, True):
+        if arrays and not found.ids:
+            unpacked, others = unpack_arrays(arrays, root, settings, stacks)
+            files += _files(unpacked, settings)
+            found = discover(files, settings, again)
+            if found.ids and others and not stacks:
+                listing.remarks.append(
+                    f"Left out {len(others)} arrays that are volumes, since the rest are 2D "
+                    f"({some(others, 2)}). Give a folder of their own to use them."
+                )
 
     if settings.masks:
         pattern = Pattern(settings.masks)
@@ -134,6 +174,7 @@ def _drop_nested_copy(listing: Listing) -> None:
         entry.image
         for (split, _, *rest), entry in by_place.items()
         if (twin := by_place.get((split, *rest)))
+        and entry.image.is_file()
         and filecmp.cmp(entry.image, twin.image, shallow=False)
         and filecmp.cmp(entry.mask, twin.mask, shallow=False)
     }
@@ -147,16 +188,6 @@ def _add_pairs(found: Pairing, settings: DataSettings, listing: Listing) -> None
     for image, mask in one_mask_each(found.claims, settings, listing).items():
         split = image.place.split or found.claims[image][0].place.split
         listing.entries.append(Entry(image.path, mask, split=split, folders=image.place.folders))
-    channels = [
-        image.path
-        for image in found.images
-        if image.name.stem.endswith("_0001") and image.path.parent.name.lower() == "imagestr"
-    ]
-    if channels:
-        listing.problems.append(
-            f"{len(channels)} cases have a second input channel, such as {channels[0]}. Merge a "
-            "case's channels into one RGB file."
-        )
     in_folders = any(image.place.role == "image" for image in found.claims)
     strays = {image for image in found.images if in_folders and not image.place.role}
     listing.unpaired = image_ids([image.path for image in found.images if image not in strays])

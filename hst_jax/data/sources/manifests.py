@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from hst_jax.data.listing import SPLIT_WORDS, Entry, Listing
 from hst_jax.data.sources.folder_names import words
+from hst_jax.data.sources.scan_files import further_channels
 from hst_jax.errors import UserError
 from hst_jax.io.names import plain, some, stem
 from hst_jax.io.text_tables import MAX_BYTES, Row, as_number, check_encoding, read_text, rows_of
+from hst_jax.io.volumes.files import files_of
+from hst_jax.io.volumes.series import series_folders
 
 _COLUMNS = {
     "image": ("image", "img", "", "frame", "input"),
@@ -163,7 +166,9 @@ def _entry(image: Path, row: dict[str, str], filled: set[str], finder: "_Finder"
     if split and split not in SPLIT_WORDS:
         raise _RowError("the split is '{}'. Write train, validation or test.", row["split"])
     mask = finder.locate(row["mask"], "masks")
-    return Entry(image, mask, split=SPLIT_WORDS.get(split, ""), group=_group(row))
+    entry = Entry(image, mask, split=SPLIT_WORDS.get(split, ""), group=_group(row))
+    entry.further = further_channels(image, mask)
+    return entry
 
 
 def _group(row: dict[str, str]) -> str | None:
@@ -190,7 +195,7 @@ class _Finder:
             candidates += [Path(*written.parts[start:]) for start in range(1, len(written.parts))]
         for spell in (self._folder.joinpath, self._as_on_disk):
             for path in map(spell, candidates):
-                if os.path.isfile(path):
+                if os.path.isfile(path) or (usual == "images" and name and _is_series(path)):
                     return Path(os.path.normpath(path))
         return None
 
@@ -199,6 +204,10 @@ class _Finder:
         for part in written.parts:
             path /= self._children(path).get(plain(part), part)
         return path
+
+
+def _is_series(path: Path) -> bool:
+    return os.path.isdir(path) and bool(series_folders(files_of(path)))
 
 
 def _children(folder: Path) -> dict[str, str]:

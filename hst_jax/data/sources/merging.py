@@ -1,7 +1,10 @@
 """Several mask files of one image, as one mask: their union, or a class for each."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Shaped
@@ -15,10 +18,13 @@ from hst_jax.data.masks import read_mask, summarise_masks
 from hst_jax.data.sources import derived
 from hst_jax.data.sources.families import File, sample
 from hst_jax.errors import UserError
-from hst_jax.io.decoding import decode
-from hst_jax.io.mask_values import COLOUR, MaskPixels, channels
+from hst_jax.io.mask_files import read_codes
+from hst_jax.io.mask_values import COLOUR, Codes, channels
 from hst_jax.io.names import some
 from hst_jax.io.png_marks import untouched_predictions
+from hst_jax.io.volumes.files import is_volume, largest_volume, open_volume, volume_file
+from hst_jax.io.volumes.volume import require_same_grid
+from hst_jax.io.writing import replace_file
 from hst_jax.parallel import in_parallel
 
 _SAMPLES = 20
@@ -41,9 +47,14 @@ def one_mask_each(
         def write(image: File) -> None:
             masks = several[image]
             pixels = _by_class(masks, numbers, on_white) if names else _union(masks)
-            derived.write_array(folder / f"{image.relative}.tif", pixels)
+            path = folder / _joined_name(image, masks)
+            if is_volume(masks[0].path):
+                replace_file(path, volume_file(pixels, masks[0].path)[1])
+            else:
+                derived.write_array(path, pixels)
 
-        list(track(in_parallel(write, several), "Joining masks", len(several)))
+        results = in_parallel(write, several, largest_volume(image.path for image in several))
+        list(track(results, "Joining masks", len(several)))
 
     recipe = [[str(image.relative), [m.label for m in masks]] for image, masks in several.items()]
     sources = [mask.path for masks in several.values() for mask in masks]
@@ -60,21 +71,44 @@ def one_mask_each(
     else:
         example = some([mask.relative for mask in next(iter(several.values()))], 3)
         listing.remarks.append(f"{len(several)} images have the union of several masks: {example}.")
-    return paths | {image: folder / f"{image.relative}.tif" for image in several}
+    return paths | {image: folder / _joined_name(image, own) for image, own in several.items()}
+
+
+def _joined_name(image: File, masks: Sequence[File]) -> str:
+    """A label volume keeps its format, and with that its grid."""
+    volume = open_volume(masks[0].path)
+    return f"{image.relative}{volume.suffix if volume else '.tif'}"
 
 
 def overlap(masks: Sequence[File]) -> bool | None:
     """Whether the masks share more than an edge. None unless two of them show something."""
-    shown = [inside for inside in _foregrounds(masks) if inside.any()]
-    if len(shown) < 2:
-        return None
-    return bool((np.sum(shown, axis=0) > 1).sum() > min(inside.sum() for inside in shown) / 20)
+    seen: Any = False
+    twice: Any = False
+    sizes = []
+    for inside in _foregrounds(masks):
+        twice, seen = twice | (seen & inside), seen | inside
+        sizes += [np.count_nonzero(inside)] * bool(inside.any())
+    return bool(np.count_nonzero(twice) > min(sizes) / 20) if sizes[1:] else None
 
 
-def _foregrounds(masks: Sequence[File]) -> list[Bool[np.ndarray, "height width"]]:
-    found = [read_mask(mask.path) > 0 for mask in masks]
-    _check_sizes(masks, found)
-    return found
+def _foregrounds(masks: Sequence[File]) -> Iterator[Bool[np.ndarray, "*shape"]]:
+    return (labels > 0 for labels in _layers(masks, read_mask))
+
+
+def _layers(masks: Sequence[File], read: Callable[[Path], Codes]) -> Iterator[Codes]:
+    """One at a time, since a volume may have a hundred."""
+    first, shapes = open_volume(masks[0].path), set()
+    for mask in masks:
+        if first and (volume := open_volume(mask.path)):
+            require_same_grid(volume, first)
+        layer = read(mask.path)
+        shapes.add(layer.shape)
+        if len(shapes) > 1:
+            raise UserError(
+                f"{some([mask.path for mask in masks])} are masks of one image, but differ in "
+                "size. Export each at the image's size."
+            )
+        yield layer
 
 
 def _are_on_white(claims: Mapping[File, list[File]], names: Sequence[str]) -> bool:
@@ -86,18 +120,26 @@ def _are_on_white(claims: Mapping[File, list[File]], names: Sequence[str]) -> bo
     )
 
 
-def _by_class(
-    masks: Sequence[File], numbers: dict[str, int], on_white: bool
-) -> Shaped[np.ndarray, "height width"]:
-    found = [inside != on_white for inside in _foregrounds(masks)]
-    regions = zip((numbers[mask.label] for mask in masks), found, strict=True)
-    return derived.painted(found[0].shape, derived.largest_first(regions))
+def _by_class(masks: Sequence[File], numbers: dict[str, int], on_white: bool) -> Codes:
+    """Smaller regions lie on top, as a tumour does on its organ. Each waits as bits."""
+    regions = []
+    for mask, inside in zip(masks, _foregrounds(masks), strict=True):
+        inside ^= on_white
+        packed = zlib.compress(np.packbits(inside).data, 1)
+        regions.append((-np.count_nonzero(inside), numbers[mask.label], packed))
+    labels = np.zeros(inside.shape, np.uint8)
+    for _, number, packed in sorted(regions):
+        bits = np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8), count=labels.size)
+        labels[bits.view(bool).reshape(labels.shape)] = number
+    return labels
 
 
-def _union(masks: Sequence[File]) -> Shaped[np.ndarray, "height width *rgb"]:
+def _union(masks: Sequence[File]) -> Shaped[np.ndarray, "..."]:
     """It keeps the files' values, so that they mean what they do in the set's other masks."""
-    layers = [MaskPixels.of(decode(mask.path), mask.path).codes for mask in masks]
-    _check_sizes(masks, layers)
+    each = _layers(masks, lambda path: read_codes(path).codes)
+    if is_volume(masks[0].path):
+        return functools.reduce(np.maximum, each)
+    layers = list(each)
     rims = [rim.ravel() for codes in layers for rim in (codes[[0, -1]], codes[:, [0, -1]])]
     values, counts = np.unique(np.concatenate(rims), return_counts=True)
     background = channels(values[counts.argmax()])
@@ -109,11 +151,3 @@ def _union(masks: Sequence[File]) -> Shaped[np.ndarray, "height width *rgb"]:
     for codes in layers[1:]:
         united = np.where(strength(codes) > strength(united), codes, united)
     return channels(united).astype(np.uint8) if united.max() >= COLOUR else united
-
-
-def _check_sizes(masks: Sequence[File], layers: Sequence[Shaped[np.ndarray, "..."]]) -> None:
-    if len({layer.shape for layer in layers}) > 1:
-        raise UserError(
-            f"{some([mask.path for mask in masks])} are masks of one image, but differ in size. "
-            "Export each at the image's size."
-        )

@@ -1,5 +1,6 @@
 """From the `data.*` keys to a list of pairs with their ids, groups and given splits."""
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -16,7 +17,8 @@ from hst_jax.data.sources.synthetic import synthetic_folder
 from hst_jax.data.sources.tfds_source import list_tfds
 from hst_jax.data.store import local_cache
 from hst_jax.errors import UserError
-from hst_jax.io.names import image_ids, some
+from hst_jax.io.names import has_volume_suffix, image_ids, some
+from hst_jax.io.volumes.files import is_volume
 from hst_jax.io.writing import is_remote
 
 
@@ -27,13 +29,15 @@ def list_pairs(settings: DataSettings, again: bool = False) -> Listing:
     as predictions, do not stop the run.
     """
     listing = list_tfds(settings) if settings.tfds_name else _list_files(settings, again)
-    paths = [entry.image for entry in listing.entries]
+    paths = [entry.alias or entry.image for entry in listing.entries]
     for entry, name in zip(listing.entries, image_ids(paths), strict=True):
         entry.id = name
     listing.entries.sort(key=lambda entry: entry.id)
     if not listing.entries:
         return listing
 
+    with contextlib.suppress(UserError):  # The audit names it, with all other unreadable files.
+        listing.noun = "volume" if is_volume(listing.entries[0].mask) else "image"
     lists = find_split_lists(listing.lists)
     if settings.source == "kvasir":
         listing.notes.append(downloads.KVASIR_TERMS)
@@ -83,7 +87,7 @@ def _list_files(settings: DataSettings, again: bool) -> Listing:
     listed = read_manifest(manifests[0])
     if listed.problems and listing.entries:
         listed.problems.append(f"To pair by file name instead, move {manifests[0].name} away.")
-    listed.lists = listing.lists
+    listed.lists, listed.modalities = listing.lists, listing.modalities
     listed.remarks.append(f"Read the pairs from {manifests[0]}.")
     left_out = {entry.image for entry in listing.entries} - {e.image for e in listed.entries}
     if left_out:
@@ -106,6 +110,8 @@ def _root(settings: DataSettings) -> Path:
         raise UserError(f"data.root is {settings.root}. Copy or mount it as a local folder first.")
     if not root.exists():
         raise UserError(f"{root} does not exist. data.root is a folder or a CSV manifest.")
+    if has_volume_suffix(root):
+        raise UserError(f"{root} is one volume. Give the folder that holds all scans and masks.")
     if root.is_file() and root.suffix.lower() in (".zip", ".gz", ".tar", ".tgz", ".rar", ".7z"):
         raise UserError(f"{root} is an archive. Unpack it, and give the folder.")
     return root

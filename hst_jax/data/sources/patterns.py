@@ -4,14 +4,15 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from hst_jax.data.sources.folder_names import place_of
 from hst_jax.data.sources.matching import Name
 from hst_jax.io.names import plain, stem
 
 _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*", "{id}": "(?P<id>.+?)", "{class}": "(?P<label>[^/]+)"}
-_WILDCARD = re.compile(r"(\*\*/|\*|\{id\}|\{class\})")
+_WILDCARDS["{channel}"] = _WILDCARDS["{class}"]
+_WILDCARD = re.compile(f"({'|'.join(map(re.escape, _WILDCARDS))})")
 
 
 class Pattern:
@@ -21,9 +22,11 @@ class Pattern:
         self.text = unicodedata.normalize("NFC", text).replace("\\", "/").removeprefix("./")
         pieces = _WILDCARD.split(self.text)
         regex = [_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces]
-        for piece, group in (("{id}", "id"), ("{class}", "label")):
+        for piece, group in (("{id}", "id"), ("{class}", "label"), ("{channel}", "label")):
             for place in [place for place, each in enumerate(pieces) if each == piece][1:]:
                 regex[place] = f"(?P={group})"
+        if "{channel}" in pieces:  # It is the last word of case_01_t1.
+            regex = [piece.replace(".+?", ".+") for piece in regex]
         self._regex = re.compile("".join(regex), re.IGNORECASE)
         self._fixed = {
             plain(part) for part in self.text.split("/")[:-1] if not place_of((part,)).split
@@ -38,14 +41,29 @@ class Pattern:
         Unless a pattern is `alone`, the folders that it spells out never tell images apart.
         """
         path = unicodedata.normalize("NFC", relative.as_posix())
-        short = path[: len(path) - len(relative.name) + len(stem(relative))]
-        found = self._regex.fullmatch(short) or self._regex.fullmatch(path)
-        if not found:
+        if not (found := self._fit(path)):
             return None
         label = found.groupdict().get("label", "")
         kinds = {plain(label), *(() if alone else self._fixed)}
         folders = [folder for folder in Name.of(path).folders if folder not in kinds]
         return Name(tuple(folders), Name.of(found.groupdict().get("id", path)).stem), label
+
+    def channel(self, relative: PurePath) -> tuple[Path, str] | None:
+        """The path without its channel, which stands for its case, and that channel's name."""
+        path = unicodedata.normalize("NFC", relative.as_posix())
+        if not (found := self._fit(path)):
+            return None
+        short = _without_suffix(path)
+        start, end = found.span("label")
+        case = short[:start].rstrip(" ._-") + short[end:]
+        return Path(case.strip("/")), plain(found["label"])
+
+    def _fit(self, path: str) -> re.Match[str] | None:
+        return self._regex.fullmatch(_without_suffix(path)) or self._regex.fullmatch(path)
+
+
+def _without_suffix(path: str) -> str:
+    return path.removesuffix(PurePath(path).name) + stem(path)
 
 
 def pattern_for(files: Sequence[tuple[PurePath, str | None]], varying: str = "*") -> str:
@@ -71,6 +89,7 @@ def _parts(path: PurePath, id_: str | None) -> list[str]:
         alone = re.search(rf"(?<![^\W_]){re.escape(id_)}(?![^\W_])", parts[-1], re.IGNORECASE)
         start, end = (alone or found).span()
         parts[-1] = parts[-1][:start] + "{id}" + parts[-1][end:]
+        parts[:-1] = ["{id}" if plain(part) == id_ else part for part in parts[:-1]]
     return [*parts, path.name[len(name) :]]
 
 

@@ -96,13 +96,21 @@ def _look_up(listing: Listing) -> LookUp:
     images = Index(
         (place, Name.of(path))
         for place, entry in enumerate(entries)
-        for path in (entry.image, "/".join([*entry.folders, entry.image.name]))
+        for own in {entry.image, entry.alias or entry.image}
+        for path in (own, "/".join([*entry.folders, own.name]))
     )
     masks = Index((place, Name.of(entry.mask)) for place, entry in enumerate(entries))
+    # A volume's folder is its case, as in case_001/imaging.nii.gz.
+    cases = Index(
+        (place, Name.of("/".join(entry.folders)))
+        for place, entry in enumerate(entries)
+        if entry.folders and listing.noun == "volume"
+    )
 
     def look_up(written: str) -> list[Entry]:
         name = Name.of(written)
-        return [entries[place] for place in (images.find(name) or masks.find(name))[:3]]
+        places = images.find(name) or masks.find(name) or cases.find(name)
+        return [entries[place] for place in places[:3]]
 
     return look_up
 
@@ -113,12 +121,14 @@ def _assign(listing: Listing, listed: dict[str, str]) -> None:
         entry.split = listed.get(entry.id, entry.split or ("" if has_train else "train"))
     unlisted = [entry for entry in listing.entries if not entry.split]
     if unlisted and {entry.split for entry in listing.entries} == {"", "train"}:
-        listing.notes.append(f"The {len(unlisted)} images in no list are the test set.")
+        listing.notes.append(f"The {len(unlisted)} {listing.noun}s in no list are the test set.")
         for entry in unlisted:
             entry.split = "test"
     elif unlisted:
         names = some([entry.id for entry in unlisted])
-        listing.notes.append(f"Left out {len(unlisted)} images that are in no list: {names}.")
+        listing.notes.append(
+            f"Left out {len(unlisted)} {listing.noun}s that are in no list: {names}."
+        )
         listing.entries = [entry for entry in listing.entries if entry.split]
 
 

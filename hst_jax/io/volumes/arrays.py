@@ -20,20 +20,23 @@ _KEY = "label"  # of what is written
 _MOST_LABELS = 32
 
 
-def open_arrays(path: Path) -> dict[str, Volume]:
-    """Each picture or volume by its key, from the headers alone. Tables are passed over."""
+def array_sides(path: Path) -> dict[str, list[int]]:
+    """Each picture's or volume's sides by its key, from the headers. Tables are passed over."""
     with reading(path):
-        forms = list(_forms(path))
-    return {
-        key: _volume(path, key, [side for side in shape if side > 1])
-        for key, shape, dtype in forms
-        if dtype.kind in "buif" and sum(side >= _MIN_SIDE for side in shape) >= 2
-    }
+        return {
+            key: [side for side in shape if side > 1]
+            for key, shape, dtype in _forms(path)
+            if dtype.kind in "buif" and sum(side >= _MIN_SIDE for side in shape) >= 2
+        }
+
+
+def is_flat(sides: list[int]) -> bool:
+    return len(sides) < 4 and sum(side > _MAX_CHANNELS for side in sides) == 2
 
 
 def open_array(path: Path, is_mask: bool) -> Volume:
     """The file's image or its mask: by their keys, or else by how many values they hold."""
-    found = open_arrays(path)
+    found = {key: array_of(path, key, sides) for key, sides in array_sides(path).items()}
     if len(found) > 1:
         found = {key: found[key] for key in found if _has_mask_key(key) == is_mask} or found
     if len(found) > 1:
@@ -57,10 +60,10 @@ def _has_few_values(volume: Volume) -> bool:
     return len(np.unique(volume.read()[:, ::3, ::3])) <= _MOST_LABELS
 
 
-def _volume(path: Path, key: str, sides: list[int]) -> Volume:
+def array_of(path: Path, key: str, sides: list[int]) -> Volume:
     if len(sides) > 4:
         raise UserError(f"{path} has an array of {len(sides)} axes. Save each volume on its own.")
-    is_picture = len(sides) < 4 and sum(side > _MAX_CHANNELS for side in sides) == 2
+    is_picture = is_flat(sides)
     shape, channels, axis = list(sides), 1, None
     if len(sides) == 4 - is_picture:
         axis = int(np.argmin(sides)) if is_picture else min(0, 3, key=sides.__getitem__)

@@ -79,8 +79,8 @@ def files_of(path: Path) -> list[Path]:
 def volume_file(voxels: Voxels, source: Source | Volume) -> tuple[str, bytes]:
     """The suffix and content of a file on a scan's own grid, with nothing else of its header.
 
-    `voxels` are uint8 or float32, in the standard orientation. The format is the scan's, but NIfTI
-    for DICOM, and one file where the scan has a header apart.
+    `voxels`, in the standard orientation, are written as uint8 or else as float32. The format is
+    the scan's, but NIfTI for DICOM, and one file where the scan has a header apart.
     """
     volume = source if isinstance(source, Volume) else open_volume(paths_of(source)[0])
     if volume is None:
@@ -90,5 +90,6 @@ def volume_file(voxels: Voxels, source: Source | Volume) -> tuple[str, bytes]:
             f"{volume.path} has {dimensions(volume.grid.shape)} voxels, but what is to be written "
             f"on its grid has {dimensions(voxels.shape)}."
         )
-    voxels = voxels.astype(np.float32 if voxels.dtype.kind == "f" else np.uint8, copy=False)
+    is_byte = voxels.dtype.kind != "f" and 0 <= voxels.min() <= voxels.max() <= 255
+    voxels = voxels.astype(np.uint8 if is_byte else np.float32, copy=False)
     return volume.suffix, volume.encode(volume.grid.to_stored(voxels))

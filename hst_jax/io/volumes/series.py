@@ -42,6 +42,15 @@ def series_folders(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     return {folder: files for folder, files in folders.items() if any(map(_is_slice, files))}
 
 
+def first_drawing(paths: Iterable[Path]) -> str:
+    """The message on an RTSTRUCT or a SEG among these files; empty if there is none."""
+    for path in paths:
+        with contextlib.suppress(UserError), reading(path):
+            if is_dicom(path) and dicom.is_drawing(file := dicom.open_dicom(path)):
+                return str(dicom.no_scan(path, file))
+    return ""
+
+
 def slice_files(folder: Path) -> list[Path]:
     files = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
     return [path for path in files if path.is_file() and is_image(path) and is_dicom(path)]

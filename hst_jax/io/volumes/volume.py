@@ -75,6 +75,11 @@ def require_same_grid(volume: Volume, image: Volume) -> None:
         )
 
 
+def viewing_axis(shape: Sequence[int]) -> int:
+    """The axial one, unless the volume is a slab across another."""
+    return int(np.argmin(shape)) if 2 * min(shape) <= np.median(shape) else 0
+
+
 def check_size(name: object, size: int) -> None:
     if not size:
         raise UserError(f"{name} holds no voxels. Export it again, or remove it.")
