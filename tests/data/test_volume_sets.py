@@ -90,7 +90,6 @@ def test_a_file_for_each_sequence_is_asked_about(tmp_path):
     dataset = load(tmp_path, images=both[0])
     assert_whole(dataset, 2)
     assert ids(dataset)["test"] == ["B_2"]
-    assert samples(dataset)[0].scan().modalities == ("FLAIR", "T1")
     (tmp_path / "B_3/B_3_t1.nii").unlink()
     with pytest.raises(UserError, match="B_3 has only flair"):
         load(tmp_path, images=both[0])

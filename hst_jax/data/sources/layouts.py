@@ -93,13 +93,13 @@ def _pair(
     found = discover(files, settings, again)
     for stacks in (False, True):
         if arrays and not found.ids:
-            unpacked, others = unpack_arrays(arrays, root, settings, stacks)
+            unpacked, left = unpack_arrays(arrays, root, settings, stacks)
             files += _files(unpacked, settings)
             found = discover(files, settings, again)
-            if found.ids and others and not stacks:
+            if found.ids and left and not stacks:
                 listing.remarks.append(
-                    f"Left out {len(others)} arrays that are volumes, since the rest are 2D "
-                    f"({some(others, 2)}). Give a folder of their own to use them."
+                    f"Left out {len(left)} arrays that are volumes, since the rest are 2D "
+                    f"({some(left, 2)}). Give a folder of their own to use them."
                 )
 
     if settings.masks:

@@ -113,6 +113,5 @@ def with_named_channels(
         parts.further[first], parts.aliases[first] = tuple(others), root / case
     if not names:
         return settings
-    listing.modalities = tuple(name.upper() for name in names)
     listing.remarks.append(f"Each case has the channels {', '.join(names)}, in this order.")
     return dataclasses.replace(settings, images=settings.images.replace("{channel}", names[0]))

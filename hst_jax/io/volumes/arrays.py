@@ -16,7 +16,6 @@ from hst_jax.io.volumes.grid import Grid
 from hst_jax.io.volumes.volume import Values, Volume, Voxels, reading
 
 _MAX_CHANNELS, _MIN_SIDE = 4, 8
-_KEY = "label"  # of what is written
 _MOST_LABELS = 32
 
 
@@ -119,10 +118,10 @@ def _encode(suffix: str, voxels: Voxels) -> bytes:
     if suffix == ".npy":
         np.save(file, voxels)
     elif suffix == ".npz":
-        np.savez_compressed(file, **{_KEY: voxels})
+        np.savez_compressed(file, label=voxels)
     else:
         with _hdf5(file, "w") as store:
-            store.create_dataset(_KEY, data=voxels, compression="gzip")
+            store.create_dataset("label", data=voxels, compression="gzip")
     return file.getvalue()
 
 

@@ -87,7 +87,7 @@ class Grid:
         if np.ptp(errors, axis=1).max() <= _TOLERANCE:
             shift = np.linalg.norm(image._standard @ errors[:, 0]) * (image.unit or 1)
             return f"its origin is {shift:.3g} mm from the image's"
-        if stretch.max() > _TOLERANCE and not np.allclose(self.spacing, image.spacing, 1e-4, 0):
+        if stretch.max() > _TOLERANCE and self.spacing != image.spacing:
             return f"its spacing is {dimensions(self.spacing)} mm, not {dimensions(image.spacing)}"
         return "its axes point in other directions"
 

@@ -5,6 +5,7 @@ import math
 import os
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def open_metaimage(path: Path) -> Volume:
 
     def encode(voxels: Voxels) -> bytes:
         packed = zlib.compress(np.ascontiguousarray(voxels).data, 1)
-        fields = {
+        fields: dict[str, Any] = {
             "ObjectType": "Image",
             "NDims": count,
             "BinaryData": True,

@@ -14,7 +14,7 @@ from hst_jax.io.volumes.volume import Values, Volume, Voxels, filled, rescaled
 
 # All that a written file takes from its source. Other fields may name the patient.
 _GEOMETRY = ("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z")
-_GEOMETRY_OF_QFORM = ("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z")
+_QFORM = ("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z")
 _UNITS = {1: "m", 3: "micron"}  # by the low three bits of xyzt_units
 
 nibabel.imageglobals.logger.disabled = True  # It reports, unasked, what it mends in a header.
@@ -51,7 +51,7 @@ def encode_on(grid: Grid, voxels: Voxels) -> bytes:
 
 def _encode(source: Any, is_packed: bool, voxels: Voxels) -> bytes:
     image = type(source)(voxels.T.reshape(source.shape[:3]), None, dtype=voxels.dtype)
-    for field in _GEOMETRY + _GEOMETRY_OF_QFORM:
+    for field in _GEOMETRY + _QFORM:
         image.header[field] = source.header[field]
     return _packed(image) if is_packed else image.to_bytes()
 

@@ -98,7 +98,7 @@ def _is_slice(path: Path) -> bool:
 
 
 def _slices(path: Path, file: pydicom.Dataset) -> list[_Slice]:
-    count, spacing = dicom.frame_count(file), dicom.spacing(file)
+    count, spacing = dicom.frame_count(file), dicom.spacing(file) or ()
     is_located = count == 1 or "PerFrameFunctionalGroupsSequence" in file
     slices = []
     for frame in range(count):
@@ -158,7 +158,7 @@ def _check_steps(path: Path, slices: Sequence[_Slice], places: np.ndarray, unit:
     if not len(steps):
         return
     if steps.min() < 1e-4 + np.median(steps) / 100:
-        one, other = slices[steps.argmin() :][:2]
+        one, other = slices[int(steps.argmin()) :][:2]
         raise UserError(
             f"In {path}, {one.name} and {other.name} lie at the same place: they are copies, or "
             "of several phases or echoes. Keep one slice for each place."
