@@ -28,9 +28,7 @@ Arrays = dict[ParamPath, np.ndarray]
 def open_state(
     trainer: Trainer,
     settings: Settings,
-    chosen: Collection[str],
     run: Run,
-    dataset: Dataset,
     checkpoints: Checkpoints,
 ) -> TrainState:
     if settings.model["name"] == OWN:  # its code may have changed, which would look like damage
@@ -41,10 +39,15 @@ def open_state(
     state = checkpoints.restore_latest(trainer.abstract_state)
     if state is not None:
         say(f"resumed from step {int(state.step)}")
+        state = trainer.with_length(state, settings.train.steps)
     else:
         with hosts.leader_first():
             given = (_from_run if settings.init_from else _pretrained)(trainer, settings)
         state = trainer.init(traverse_util.unflatten_dict(given))
+    return state
+
+
+def record(run: Run, settings: Settings, chosen: Collection[str], dataset: Dataset) -> None:
     with hosts.together():
         if hosts.is_leader() and identity.holds_results(run):
             run.update(settings)
@@ -52,7 +55,6 @@ def open_state(
             identity.record(run, settings, chosen, dataset)
     if not all(hosts.gather(run.is_readable())):
         raise UserError(f"Not every host sees {run.path}. Give a --workdir that all hosts share.")
-    return state
 
 
 def _pretrained(trainer: Trainer, settings: Settings) -> Arrays:
