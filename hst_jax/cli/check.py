@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     if not problems:
         try:
             splits = split_audited(found, settings)
-            say(findings.split_sizes(splits))
+            say(findings.split_sizes(splits, found.listing.noun))
         except UserError as error:  # The files are sound, and may be meant as a test set.
             found.listing.notes.append(f"These pairs cannot be trained on alone. {error}")
     for note in found.listing.notes:

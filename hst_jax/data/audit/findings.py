@@ -115,7 +115,7 @@ def summary(found: Audit) -> list[str]:
     return lines + listing.remarks
 
 
-def split_sizes(splits: Splits, noun: str = "image") -> str:
+def split_sizes(splits: Splits, noun: str) -> str:
     return ", ".join(f"{len(ids)} {split}" for split, ids in splits.items()) + f" {noun}s."
 
 
