@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from hst_jax.cli import main
+from hst_jax.config.data import DataSettings
+from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.errors import UserError
 from tests.data.builders import ids, load, samples, save, write_pairs
 from tests.io.volumes import (
@@ -156,6 +158,16 @@ def test_a_manifest_lists_series_and_their_patients_stay_together(tmp_path):
     dataset = load(tmp_path)
     assert_whole(dataset)
     assert sorted(ids(dataset).values()) == [["s4", "s5"], ["s6", "s7"], ["s8", "s9"]]
+
+
+def test_a_pattern_may_name_a_series_by_its_slices(tmp_path):
+    assert_whole(load(write_set(tmp_path, "ct/c{}"), images="ct/{id}/*.dcm"))
+
+
+def test_a_lone_scan_pairs_with_a_lone_mask(tmp_path):
+    write_nifti(tmp_path / "image/phantom.nii", volume(0)[0])
+    write_nifti(tmp_path / "mask/drawn.nii", volume(0)[1])
+    assert [entry.id for entry in list_pairs(DataSettings(root=tmp_path)).entries] == ["phantom"]
 
 
 def test_lists_name_case_folders(tmp_path):

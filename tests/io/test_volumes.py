@@ -239,6 +239,9 @@ def test_tiff_stacks(tmp_path):
     for name in ("pillow", "appended", "unnamed"):
         assert_array_equal(read_mask(tmp_path / f"{name}.tif"), LABELS)
         assert read_spacing(tmp_path / f"{name}.tif") is None
+    (tmp_path / "cut.tif").write_bytes((tmp_path / "pillow.tif").read_bytes()[:3040])
+    with pytest.raises(UserError, match="truncated"):
+        read_scan(tmp_path / "cut.tif")
 
     both = np.stack([VALUES, -VALUES], 1)
     scale = {"axes": "ZCYX", "spacing": 2.5, "unit": "um"}

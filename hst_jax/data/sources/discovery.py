@@ -161,6 +161,8 @@ def _by_case_folder(
         for mask in masks
         if mask not in matches and has_volume_suffix(mask.path)
     }
+    if len(homes) == len(masks) == len(images) == 1:
+        return {mask: Match(list(images), "", is_usual=False) for mask in homes}
     taken = {image for found in matches.values() for image in found.targets}
     below = collections.defaultdict(list)
     for image in images if homes else ():

@@ -1,7 +1,9 @@
 """A tree of folders as pairs: of plain files, of arrays, or of images and their annotations."""
 
 import collections
+import dataclasses
 import filecmp
+import re
 import shlex
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -55,6 +57,9 @@ def list_folder(root: Path, settings: DataSettings, again: bool = False) -> List
     parts = scan_files.Parts()
     try:
         scans = _as_scans(pictures, root, settings, again, parts)
+        if any(path.is_dir() for path in parts.aliases):  # {id}/*.dcm means the series.
+            images = re.sub(r"(?i)/\*(\.dcm)?$", "", settings.images)
+            settings = dataclasses.replace(settings, images=images)
         settings = scan_files.with_named_channels(scans, root, settings, parts, listing)
         files = _without_format_twins(_files(scans, settings), listing)
         listing = _pair(root, files, arrays, json_files, settings, again, listing)

@@ -21,6 +21,8 @@ _OF_EACH_AXIS = ("space directions", "spacings")
 
 def open_nrrd(path: Path) -> Volume:
     header = nrrd.read_header(str(path))
+    if "sizes" not in header:
+        raise EOFError("its header is incomplete")
     sizes = header["sizes"].tolist()
     spatial = _spatial_axes(header)
     shape = (*(sizes[axis] for axis in spatial), 1)[:3]

@@ -21,6 +21,10 @@ def open_tiff(path: Path) -> Volume | None:
         pages, planes = tiff_planes(tiff)
         if planes == 1:
             return None
+        # tifffile stops at the last page that is there, even if that points to a further one.
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+            raise EOFError("the file is truncated")
         series = next(each for each in tiff.series if each.keyframe.offset == pages[0].offset)
         axes, shape = series.axes, series.shape
         # Pages that were appended one by one are a series each.
