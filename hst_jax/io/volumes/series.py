@@ -42,6 +42,15 @@ def series_folders(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     return {folder: files for folder, files in folders.items() if any(map(_is_slice, files))}
 
 
+def first_drawing(paths: Iterable[Path]) -> str:
+    """The message on an RTSTRUCT or a SEG among these files; empty if there is none."""
+    for path in paths:
+        with contextlib.suppress(UserError), reading(path):
+            if is_dicom(path) and dicom.is_drawing(file := dicom.open_dicom(path)):
+                return str(dicom.no_scan(path, file))
+    return ""
+
+
 def slice_files(folder: Path) -> list[Path]:
     files = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
     return [path for path in files if path.is_file() and is_image(path) and is_dicom(path)]
@@ -89,7 +98,7 @@ def _is_slice(path: Path) -> bool:
 
 
 def _slices(path: Path, file: pydicom.Dataset) -> list[_Slice]:
-    count, spacing = dicom.frame_count(file), dicom.spacing(file)
+    count, spacing = dicom.frame_count(file), dicom.spacing(file) or ()
     is_located = count == 1 or "PerFrameFunctionalGroupsSequence" in file
     slices = []
     for frame in range(count):
@@ -149,7 +158,7 @@ def _check_steps(path: Path, slices: Sequence[_Slice], places: np.ndarray, unit:
     if not len(steps):
         return
     if steps.min() < 1e-4 + np.median(steps) / 100:
-        one, other = slices[steps.argmin() :][:2]
+        one, other = slices[int(steps.argmin()) :][:2]
         raise UserError(
             f"In {path}, {one.name} and {other.name} lie at the same place: they are copies, or "
             "of several phases or echoes. Keep one slice for each place."
