@@ -1,1 +1,1 @@
-"""Our best recipe against segmentation_models.pytorch's U-Net, given equal time: `make race`."""
+"""hst-jax against nnU-Net 2D and segmentation_models.pytorch's U-Net in equal time: `make race`."""

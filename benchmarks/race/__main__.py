@@ -1,132 +1,99 @@
-"""For each seed, train our recipe, then give the peer the time that it took, or --peer-minutes.
+"""Give each side the same cases and the same minutes, then print all results that --out holds.
 
-Both start from an empty cache, so their times include preparing data and compiling. Keys are set
-for both as --config.KEY=VALUE. A race that was stopped keeps its finished runs.
+Each run is a job with a record, so a race can be stopped, or run in parts. It uses the cores that
+it may (`taskset` narrows them), and runs on other hardware are never compared. Other arguments,
+as --config.KEY=VALUE, go to `hst-jax train`; those of the data hold for the peers too.
 """
 
 import argparse
+import dataclasses
+import itertools
 import json
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
-import huggingface_hub
-from etils import epath
-
-import hst_jax
-from benchmarks.race.table import Record, render
-from hst_jax.evaluation import folders
-from hst_jax.models import pretrained
-from hst_jax.runs.folder import Run
-
-PEER_WEIGHTS = "timm/resnet18.a1_in1k"
+from benchmarks.race import table
+from benchmarks.race.jobs import Job, OurJob, PeerJob, hardware
+from benchmarks.race.sets import Set, root_of
+from benchmarks.race.settings import CANDIDATES
+from benchmarks.race.speed import time_prediction
+from hst_jax.metrics import mean_over_cases
 
 
-def run_cold(*command: str) -> float:
-    """The command's seconds."""
-    with tempfile.TemporaryDirectory() as cache:
-        started = time.monotonic()
-        subprocess.run(command, env=os.environ | {"HST_JAX_CACHE": cache}, check=True)
-        return time.monotonic() - started
+def chosen(candidates: Sequence[PeerJob], budgets: Sequence[float]) -> PeerJob:
+    """The best on validation at the longest budget that all have run with; or else the first."""
+    for minutes in sorted(budgets, reverse=True):
+        jobs = (dataclasses.replace(job, minutes=minutes, seed=0) for job in candidates)
+        scores = [job.record().get("dice", {}).get("validation") for job in jobs]
+        if all(scores):
+            means = [mean_over_cases(each.values(), default=0) for each in scores]
+            return candidates[means.index(max(means))]
+    return candidates[0]
 
 
-def run_ours(args: argparse.Namespace, settings: list[str], workdir: Path) -> Record:
-    shutil.rmtree(workdir, ignore_errors=True)  # a resumed run's time would not count
-    hst_jax_command = (sys.executable, "-m", "hst_jax")
-    seconds = run_cold(*hst_jax_command, "train", f"--workdir={workdir}", *settings)
-    run = Run(workdir)
-    record: Record = {
-        "seconds": seconds,
-        "size": run.config()["data"]["size"],
-        "steps": run.config()["train"]["steps"],
-        "validation_dice": max(row.get("validation_dice", 0) for row in run.history()),
-        "dice": {},
-        "groups": {},
-    }
-    sets = {"test": []} | ({"unseen": [f"--data={args.unseen}"]} if args.unseen else {})
-    for name, data in sets.items():
-        # In a process of its own, so that this one never holds a GPU.
-        out = epath.Path(workdir) / f"eval-{name}"
-        command = (*hst_jax_command, "eval", f"--workdir={workdir}", f"--out={out}", *data)
-        subprocess.run(command, check=True)
-        rows = folders.read_rows(out, folders.read_metrics(out))
-        record["dice"][name] = {row["id"]: row["dice"] for row in rows}
-        record["groups"][name] = {row["id"]: row["group"] for row in rows}
-    return record
+def race(args: argparse.Namespace, data: Set, machine: str, minutes: float, seed: int) -> None:
+    is_volume = len(data.dataset.splits["train"][0].shape) == 3
+    like = args.like or data.folder.name
+    by_side = CANDIDATES.get(like, CANDIDATES["Hippocampus" if is_volume else "Kvasir-SEG"])
+    budgets = {record["minutes"] for record in records(data.folder)}
+    keys = {"config": data.config, "keys": data.keys[1:]}  # the first says where the data lies
+    jobs: dict[str, list[Job]] = {"ours": [OurJob(data, machine, "ours", keys, minutes, seed)]}
+    for side, listed in by_side.items():
+        settings = map(dataclasses.asdict, listed)
+        peers = [
+            PeerJob(data, machine, side, s, minutes, seed, args.torch_python) for s in settings
+        ]
+        jobs[side] = peers if args.tune else [chosen(peers, budgets)]
+    for side in args.sides:
+        for job in jobs[side]:
+            job.finish(["validation"] if args.tune else list(data.scored))
+    if args.speed:
+        (ours,), (peer,) = jobs["ours"], jobs["nnunet"]
+        for job in (ours, peer):
+            job.finish(["test"])
+        time_prediction(ours, peer)
 
 
-def run_peer(args: argparse.Namespace, settings: list[str], seconds: float, out: Path) -> None:
-    run_cold(
-        *(args.torch_python, "-m", "benchmarks.race.peer", *settings),
-        f"--config.data.size={args.peer_size}",
-        f"--config.train.learning_rate={args.peer_rate}",
-        f"--started={time.time()}",
-        f"--seconds={seconds}",
-        f"--platform={args.platform}",
-        f"--out={out}",
-        *([f"--unseen={args.unseen}"] if args.unseen else []),
-    )
+def records(folder: Path) -> list[table.Record]:
+    return [json.loads(file.read_text()) for file in sorted(folder.glob("**/record.json"))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("--config", default="kvasir:best,cpu")
-    add("--data", required=True, help="the config's data, already downloaded")
-    add("--unseen", help="another labelled folder to score both on")
-    add("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    add("--peer-size", type=int, default=192)
-    add("--peer-rate", type=float, default=7e-4)
-    add("--peer-minutes", type=float, help="in place of the time that we took")
-    add("--torch-python", default=sys.executable, help="of an environment with the peer")
+    add("--data", type=Path, nargs="+", default=[], help="folders; with none, only the table")
+    add("--sides", nargs="+", choices=table.NAMES, default=list(table.NAMES))
+    add("--minutes", type=float, nargs="+", default=[15.0], help="each run's whole time")
+    add("--seeds", type=int, nargs="+", default=[0])
+    add("--unseen", type=Path, help="another labelled folder to score all on")
+    add("--config", default="custom", help="ours")
+    add("--like", choices=CANDIDATES, help="the set whose settings the peers take on other data")
+    add("--torch-python", default=sys.executable, help="of an environment with the peers")
     add("--out", type=Path, default=Path("runs/race"))
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--tune", action="store_true", help="score each peer's candidates, on validation only")
+    add("--speed", action="store_true", help="also time prediction against nnU-Net's")
     args, overrides = parser.parse_known_args()
-    shared = [f"--config={args.config}", f"--config.data.root={args.data}", *overrides]
 
-    if args.unseen and not Path(args.unseen).exists():
-        parser.error(f"there is no {args.unseen}")
-    if len(set(args.seeds)) < len(args.seeds):
-        parser.error("give each seed once")
-    if args.peer_minutes is not None and args.peer_minutes <= 0:
-        parser.error("--peer-minutes must be above 0")
-    # The peer uses one GPU, so we do too.
+    for path in filter(None, [*args.data, args.unseen]):
+        if not path.exists():
+            parser.error(f"there is no {path}")
+    if min(args.minutes) <= 0:
+        parser.error("--minutes must be above 0")
+    if args.tune:
+        args.sides, args.seeds = [side for side in args.sides if side != "ours"], [0]
+    # The peers use one GPU, so we do too.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    ask_jax = [sys.executable, "-c", "import jax; print(jax.default_backend(), end='')"]
-    args.platform = subprocess.check_output(ask_jax, text=True)
-
-    rules = {key: getattr(args, key) for key in ("platform", "unseen", "peer_size", "peer_rate")}
-    rules["config"] = hst_jax.get_config(args.config, shared[1:]).to_dict()
-    rules_file, rules_text = args.out / "rules.json", json.dumps(rules, indent=2)
-    args.out.mkdir(parents=True, exist_ok=True)
-    resuming = rules_file.exists() and rules_file.read_text() == rules_text
-    if not resuming and any(args.out.iterdir()):
-        parser.error(f"{args.out} holds another race, or other files. Give another --out.")
-    rules_file.write_text(rules_text)
-    # Downloads happen before any clock starts.
-    if our_weights := rules["config"]["model"]["pretrained"]:
-        pretrained.locate(our_weights)
-    huggingface_hub.hf_hub_download(PEER_WEIGHTS, "model.safetensors")
-
-    ours, peer = [], []
-    for seed in args.seeds:
-        settings = [*shared, f"--config.seed={seed}"]
-        our_file, peer_file = (args.out / f"{side}-{seed}.json" for side in ("ours", "peer"))
-        if not our_file.exists():
-            peer_file.unlink(missing_ok=True)  # it was given another time
-            our_file.write_text(json.dumps(run_ours(args, settings, args.out / f"ours-{seed}")))
-        ours.append(json.loads(our_file.read_text()))
-        seconds = ours[-1]["seconds"]
-        if args.peer_minutes:
-            seconds = 60 * args.peer_minutes
-            peer_file = args.out / f"peer-{seed}-in-{args.peer_minutes:g}-minutes.json"
-        if not peer_file.exists():
-            run_peer(args, settings, seconds, peer_file)
-        peer.append(json.loads(peer_file.read_text()))
-    print(render(ours, peer))
+    machine, unseen = args.data and hardware(), args.unseen and args.unseen.absolute()
+    for path in args.data:
+        folder = args.out.absolute() / path.resolve().name
+        root = root_of(path.resolve(), folder)
+        data = Set(folder, args.config, [f"--config.data.root={root}", *overrides], unseen)
+        for seed, minutes in itertools.product(args.seeds, args.minutes):
+            race(args, data, machine, minutes, seed)
+    print(table.render(records(args.out)))
 
 
 if __name__ == "__main__":
