@@ -6,58 +6,46 @@ as --config.KEY=VALUE, go to `hst-jax train`; those of the data hold for the pee
 """
 
 import argparse
-import dataclasses
 import itertools
 import json
 import os
+import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.race import table
-from benchmarks.race.jobs import Job, OurJob, PeerJob, hardware
+from benchmarks.race.jobs import OurJob, PeerJob, hardware
 from benchmarks.race.sets import Set, root_of
-from benchmarks.race.settings import CANDIDATES
+from benchmarks.race.settings import CANDIDATES, Settings, chosen
 from benchmarks.race.speed import time_prediction
-from hst_jax.metrics import mean_over_cases
-
-
-def chosen(candidates: Sequence[PeerJob], budgets: Sequence[float]) -> PeerJob:
-    """The best on validation at the longest budget that all have run with; or else the first."""
-    for minutes in sorted(budgets, reverse=True):
-        jobs = (dataclasses.replace(job, minutes=minutes, seed=0) for job in candidates)
-        scores = [job.record().get("dice", {}).get("validation") for job in jobs]
-        if all(scores):
-            means = [mean_over_cases(each.values(), default=0) for each in scores]
-            return candidates[means.index(max(means))]
-    return candidates[0]
+from hst_jax.errors import UserError
 
 
 def race(args: argparse.Namespace, data: Set, machine: str, minutes: float, seed: int) -> None:
     is_volume = len(data.dataset.splits["train"][0].shape) == 3
-    like = args.like or data.folder.name
-    by_side = CANDIDATES.get(like, CANDIDATES["Hippocampus" if is_volume else "Kvasir-SEG"])
-    budgets = {record["minutes"] for record in records(data.folder)}
-    keys = {"config": data.config, "keys": data.keys[1:]}  # the first says where the data lies
-    jobs: dict[str, list[Job]] = {"ours": [OurJob(data, machine, "ours", keys, minutes, seed)]}
-    for side, listed in by_side.items():
-        settings = map(dataclasses.asdict, listed)
-        peers = [
-            PeerJob(data, machine, side, s, minutes, seed, args.torch_python) for s in settings
-        ]
-        jobs[side] = peers if args.tune else [chosen(peers, budgets)]
-    for side in args.sides:
-        for job in jobs[side]:
-            job.finish(["validation"] if args.tune else list(data.scored))
+    by_kind = CANDIDATES["Hippocampus" if is_volume else "Kvasir-SEG"]
+    candidates = CANDIDATES.get(args.like or data.folder.name, by_kind)
+    tried = [run for run in records(data.folder) if run["fingerprint"] == data.dataset.fingerprint]
+
+    def peer(side: str, settings: Settings) -> PeerJob:
+        return PeerJob(data, machine, side, settings, minutes, seed, args.torch_python)
+
+    if args.tune:
+        for side in args.sides:
+            for settings in candidates.get(side, ()):
+                peer(side, settings).finish(["validation"])
+        return
+    keys = {"config": data.config, "keys": data.keys}
+    ours = OurJob(data, machine, "ours", keys, minutes, seed)
+    peers = {side: peer(side, chosen(listed, tried)) for side, listed in candidates.items()}
+    for side in [*args.sides, *["ours", "nnunet"] * args.speed]:
+        peers.get(side, ours).finish(list(data.scored))
     if args.speed:
-        (ours,), (peer,) = jobs["ours"], jobs["nnunet"]
-        for job in (ours, peer):
-            job.finish(["test"])
-        time_prediction(ours, peer)
+        time_prediction(ours, peers["nnunet"])
 
 
 def records(folder: Path) -> list[table.Record]:
-    return [json.loads(file.read_text()) for file in sorted(folder.glob("**/record.json"))]
+    return [json.loads(file.read_text()) for file in sorted(folder.rglob("record.json"))]
 
 
 def main() -> None:
@@ -82,19 +70,19 @@ def main() -> None:
             parser.error(f"there is no {path}")
     if min(args.minutes) <= 0:
         parser.error("--minutes must be above 0")
-    if args.tune:
-        args.sides, args.seeds = [side for side in args.sides if side != "ours"], [0]
     # The peers use one GPU, so we do too.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     machine, unseen = args.data and hardware(), args.unseen and args.unseen.absolute()
     for path in args.data:
         folder = args.out.absolute() / path.resolve().name
-        root = root_of(path.resolve(), folder)
-        data = Set(folder, args.config, [f"--config.data.root={root}", *overrides], unseen)
+        data = Set(folder, args.config, root_of(path.resolve(), folder), overrides, unseen)
         for seed, minutes in itertools.product(args.seeds, args.minutes):
             race(args, data, machine, minutes, seed)
     print(table.render(records(args.out)))
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (UserError, subprocess.CalledProcessError) as error:
+        sys.exit(str(error))

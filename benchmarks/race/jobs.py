@@ -87,10 +87,14 @@ class Job:
 class OurJob(Job):
     def train(self) -> Record:
         data = self.data
-        named = hst_jax.get_config(data.config, data.keys).model.get("pretrained")
+        named = hst_jax.get_config(data.config, data.arguments).model.get("pretrained")
         for weights in filter(None, {named, *hub.HASHES}):  # whichever the plan may choose
             pretrained.locate(weights)
-        keys = [*data.keys, f"--config.seed={self.seed}", f"--config.train.minutes={self.minutes}"]
+        keys = [
+            *data.arguments,
+            f"--config.seed={self.seed}",
+            f"--config.train.minutes={self.minutes}",
+        ]
         seconds = _cold(*HST_JAX, "train", f"--config={data.config}", self.workdir, *keys)
         return {"seconds": seconds, "steps": Run(self.folder / "run").history()[-1]["step"]}
 

@@ -60,7 +60,7 @@ def train(
     trainer.on_train_end()
     return {
         "steps": steps,
-        "step_seconds": seconds,
+        "seconds_in_steps": seconds,
         "patch": trainer.configuration_manager.patch_size,
     }
 

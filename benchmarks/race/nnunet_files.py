@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
-import SimpleITK as sitk
 
 from benchmarks.race.sets import Set
 from hst_jax.data.dataset import Sample
 from hst_jax.data.store import built_once, digest_of
 from hst_jax.io.images import as_picture
 from hst_jax.io.scans import Scan
+from hst_jax.io.volumes.grid import Grid
+from hst_jax.io.volumes.nifti import encode_on
 from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
@@ -69,10 +70,7 @@ def _write_images(folder: Path, samples: Sequence[Sample]) -> None:
 
 
 def _write(stem: Path, values: np.ndarray, scan: Scan) -> None:
-    """A scan's axes are ITK's own, so its default direction is true."""
-    if not scan.is_volume:
+    if scan.is_volume:
+        Path(f"{stem}.nii.gz").write_bytes(encode_on(Grid.bare(scan.shape, scan.spacing), values))
+    else:
         PIL.Image.fromarray(values).save(f"{stem}.png", compress_level=1)
-        return
-    image = sitk.GetImageFromArray(values)
-    image.SetSpacing((scan.spacing or (1, 1, 1))[::-1])
-    sitk.WriteImage(image, f"{stem}.nii.gz")

@@ -15,12 +15,17 @@ from hst_jax.io.writing import replace_file
 class Set:
     folder: Path  # for its runs, and named as the data
     config: str
+    root: Path
     keys: list[str]  # as --config.KEY=VALUE
     unseen: Path | None = None
 
+    @property
+    def arguments(self) -> list[str]:
+        return [f"--config.data.root={self.root}", *self.keys]
+
     @functools.cached_property
     def dataset(self) -> Dataset:
-        return hst_jax.load_data(hst_jax.get_config(self.config, self.keys))
+        return hst_jax.load_data(hst_jax.get_config(self.config, self.arguments))
 
     @functools.cached_property
     def scored(self) -> dict[str, list[Sample]]:

@@ -62,7 +62,7 @@ def train(
         steps += 1
     batches.close()
     torch.save((plan, classes, model.state_dict()), folder / "unet.pt")
-    return {"steps": steps, "step_seconds": seconds}
+    return {"steps": steps, "seconds_in_steps": seconds}
 
 
 @torch.inference_mode()
