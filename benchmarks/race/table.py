@@ -17,6 +17,7 @@ Record = dict[str, Any]  # of one run; "dice" and "groups" are {part: {case id: 
 Entry = list[Record]  # the seeds of one side, with the same settings and budget
 
 NAMES = {"ours": "hst-jax", "unet": "U-Net", "nnunet": "nnU-Net"}
+_LEAD = ("Our time over its time", "Our lead in Dice", "With the seeds' spread")
 
 
 def render(records: Sequence[Record]) -> str:
@@ -49,14 +50,13 @@ def _scores(entries: Sequence[Entry]) -> Table:
 
 def _leads(entries: Sequence[Entry]) -> Table:
     rows = [
-        [ours[0]["name"], peer[0]["name"], f"{peer[0]['minutes']:g}", part, *lead]
+        [ours[0]["name"], peer[0]["name"], f"{peer[0]['minutes']:g}", part, *_lead(*pair, part)]
         for ours, peer in itertools.product(*_sides(entries))
         if ours[0]["minutes"] == peer[0]["minutes"]
         for part in _tested(peer)
-        if (lead := _lead(ours, peer, part))
+        if all(pair := _paired(ours, peer, part))
     ]
-    header = ["Ours", "Peer", "Equal budget", "Cases", "Our lead", "With the seeds' spread"]
-    return Table(header, rows)
+    return Table(["Ours", "Peer", "Equal budget", "Cases", *_LEAD], rows)
 
 
 def _times_to_match(entries: Sequence[Entry]) -> Table:
@@ -70,13 +70,12 @@ def _times_to_match(entries: Sequence[Entry]) -> Table:
         row = [recipe[0][0]["name"], peer[0]["name"], f"{peer[0]['minutes']:g}"]
         enough = [(a, b) for a, b in pairs if _mean(a, "validation") >= _mean(b, "validation")]
         if not enough:
-            rows.append([*row, f"none, up to {pairs[0][0][0]['minutes']:g}", "", ""])
+            rows.append([*row, f"none, up to {pairs[0][0][0]['minutes']:g}", *[""] * len(_LEAD)])
             continue
         ours, theirs = min(enough, key=lambda pair: pair[0][0]["minutes"])
-        share = sum(run["seconds"] for run in ours) / sum(run["seconds"] for run in theirs)
-        rows.append([*row, f"{ours[0]['minutes']:g}", f"{share:.2f}", _lead(ours, peer, "test")[0]])
+        rows.append([*row, f"{ours[0]['minutes']:g}", *_lead(ours, theirs, "test")])
     header = ["Ours", "Peer", "Its budget", "Our least budget that matches it on validation"]
-    return Table([*header, "Share of its time taken", "Our lead there, test"], rows)
+    return Table([*header, *_LEAD], rows)
 
 
 def _speeds(entries: Sequence[Entry]) -> Table:
@@ -103,16 +102,14 @@ def _dice(entry: Entry, part: str) -> str:
 
 
 def _lead(ours: Entry, peer: Entry, part: str) -> list[str]:
-    """Paired by case, over the seeds that both have: without their spread, and with it."""
-    ours, peer = _paired(ours, peer, part)
-    if not ours:
-        return []
+    """Of runs with the same seeds, paired by case. The times taken show any overrun."""
+    share = sum(run["seconds"] for run in ours) / sum(run["seconds"] for run in peer)
     first, second, units = _tables(peer, part), _tables(ours, part), _units(ours, part)
     leads = statistics.paired_difference(np.hstack(first), np.hstack(second), units, _over_seeds)
     if len(ours) > 1:
         leads += statistics.difference_over_seeds(first, second, units, statistics.weighted_means)
     cells = [f"{format_interval('dice', lead, sign='+')}, p = {lead['p']:.4f}" for lead in leads]
-    return [*cells, "one seed"][:2]
+    return [f"{share:.2f}", *cells, "one seed"][: len(_LEAD)]
 
 
 def _paired(ours: Entry, peer: Entry, part: str) -> tuple[Entry, Entry]:
