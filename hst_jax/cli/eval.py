@@ -10,7 +10,7 @@ from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.metrics.surface import HD95_RULES
 
 _LAYOUT_OPTIONS = ("image_folder", "mask_folder", "image_pattern", "mask_pattern")
-_RUN_OPTIONS = ("data", "data_root", *_LAYOUT_OPTIONS, "split", "flips", "batch_size")
+_RUN_OPTIONS = ("data", "data_root", *_LAYOUT_OPTIONS, "split", "flips", "no_cleanup", "batch_size")
 _MASK_KEYS = ("classes", "class_names", "ignore")
 _FOLDER_OPTIONS = ("images", "only_predicted", "resize", "class_names")
 _SHARED_OPTIONS: tuple[str, ...] = (
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("a run's images").add_argument
     add("--split", choices=("test", "validation"), help="validation goes to RUN/eval-validation")
+    add("--no-cleanup", action="store_true", help="keep all components, and threshold at 0.5")
     add("--data-root", "--config.data.root", metavar="FOLDER", help="the run's data, if it moved")
     add("--data", metavar="FOLDER", help="other labelled images; goes to RUN/eval-FOLDER")
     for kind in ("image", "mask"):
@@ -54,15 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hd95-rule", choices=HD95_RULES, help=f"default: {Scoring.hd95_rule}")
     add("--tolerance", type=float, help=f"of surface Dice, px or mm (default: {Scoring.tolerance})")
     add("--size", type=int, metavar="N", help="score at NxN px, not at each mask's own size")
-    add("--spacing", type=millimetres, metavar="MM[,MM]", help="between rows and between columns")
+    add("--spacing", type=millimetres, metavar="MM,...", help="between (slices,) rows and columns")
     flags = "--group-pattern", "--config.data.group_pattern"
     add(*flags, metavar="REGEX", help="finds the patient or video in a file's name")
     hosts.add_arguments(parser)
 
 
 def millimetres(text: str) -> tuple[float, ...]:
-    steps = tuple(map(float, text.split(",")))
-    return steps * 2 if len(steps) == 1 else steps
+    return tuple(map(float, text.split(",")))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     if args.workdir:
         from hst_jax.evaluation.runs import evaluate
 
-        evaluate(args.workdir, **options)
+        evaluate(args.workdir, cleanup=not options.pop("no_cleanup", False), **options)
     else:
         from hst_jax.evaluation.predictions import evaluate_predictions
 

@@ -1,9 +1,11 @@
 """Stored weights, ready to segment images."""
 
+import dataclasses
 import functools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -18,16 +20,19 @@ from hst_jax.data.class_map import ClassMap
 from hst_jax.data.working import slicing_axis, working_levels
 from hst_jax.errors import UserError
 from hst_jax.inference.network import CompiledNetwork, Forward
-from hst_jax.inference.prediction import Prediction
+from hst_jax.inference.prediction import Prediction, spacing_for
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
 from hst_jax.io.scans import Scan, read_scan, scan_from_array
+from hst_jax.io.volumes.files import Source
 from hst_jax.models.calling import check_fits, class_logits, initial_variables
 from hst_jax.models.registry import build_model, spec_of
+from hst_jax.parallel import read_ahead
+from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
-ImageLike = PathLike | np.ndarray | PIL.Image.Image
+ImageLike = Source | np.ndarray | PIL.Image.Image
 
 
 def forward_function(
@@ -59,8 +64,9 @@ def _members(stored: StoredWeights, flips: bool, own: nn.Module | None) -> list[
     def logits(windows: Iterable[np.ndarray], flipped: tuple[int, ...]) -> Iterator[np.ndarray]:
         return map(_finite, network.logits(variables, windows, flipped))
 
+    cleanup = stored.cleanup or Cleanup()
     return [
-        Member(functools.partial(logits, flipped=axes), stored.plan, network.batch_size)
+        Member(functools.partial(logits, flipped=axes), stored.plan, network.batch_size, cleanup)
         for axes in ((), *(stored.flips if flips else ()))
     ]
 
@@ -80,28 +86,48 @@ class Segmenter:
         self.classes = ClassMap.from_json(members[0].classes)
         self.window = tuple(members[0].window)
         self.plan = members[0].plan
+        self.volumes = members[0].volumes
+        self.picture_channels = 0 if self.volumes else len(self.plan.intensity)
+        self.cleans_up = any(stored.cleanup not in (None, Cleanup()) for stored in members)
         self.steps = [stored.step for stored in members]
         self._members = [each for stored in members for each in _members(stored, flips, model)]
 
-    def predict(self, image: ImageLike) -> UInt8[np.ndarray, "*shape"]:
-        """Class labels at the image's own size; 0 is the background."""
-        return self.inspect(image).labels
+    def predict(
+        self, image: ImageLike, spacing: Sequence[float] | None = None
+    ) -> UInt8[np.ndarray, "*shape"]:
+        """Class labels at the image's own size; 0 is the background.
 
-    def inspect(self, image: ImageLike) -> Prediction:
+        A volume's axes point to the head, the back and the patient's left, in an array that is
+        given too. `spacing` has the mm along each axis, in place of a file's.
+        """
+        return self.inspect(image, spacing).labels
+
+    def inspect(self, image: ImageLike, spacing: Sequence[float] | None = None) -> Prediction:
         """The labels together with probabilities, uncertainty and confidence."""
-        return next(self.stream([image]))
+        return next(self.stream_working([self.working(self.decode(image, spacing))]))
 
     def stream(
         self, images: Iterable[ImageLike], batch_size: int | None = None
     ) -> Iterator[Prediction]:
-        """Predictions in the images' order, with one batch in memory at a time."""
-        return self.stream_decoded(map(self.decode, images), batch_size)
+        """Predictions in the images' order, with a batch or two in memory at a time."""
+        cases = (self.working(self.decode(image)) for image in images)
+        # A caller's own generator may be bound to its thread, or fill one array again and again.
+        if isinstance(images, Sequence):
+            cases = read_ahead(cases, lambda case: math.prod(case.shape))
+        return self.stream_working(cases, batch_size)
 
-    def decode(self, image: ImageLike) -> Scan:
+    def decode(self, image: ImageLike, spacing: Sequence[float] | None = None) -> Scan:
         """Read a file or an array as the training images were read."""
-        if isinstance(image, str | os.PathLike):
-            return read_scan(image, self.window)
-        return scan_from_array(image, self.window)
+        first = image[0] if isinstance(image, list | tuple) and image else image
+        if isinstance(first, str | os.PathLike):
+            scan = read_scan(cast(Source, image), self.window, self.picture_channels)
+        else:
+            volume = self.volumes and np.ndim(image) > 2
+            channels = self.picture_channels
+            scan = scan_from_array(image, self.window, volume=volume, picture_channels=channels)
+        if spacing is None:
+            return scan
+        return dataclasses.replace(scan, spacing=spacing_for(scan.shape, spacing))
 
     def stream_decoded(
         self, scans: Iterable[Scan], batch_size: int | None = None
@@ -112,7 +138,7 @@ class Segmenter:
         """All that the models need of a scan, which may be far larger. Threads may call this."""
         stacks = {plan: working_levels(scan, plan) for plan in {m.plan for m in self._members}}
         slices = {plan: Slices(levels, range(len(levels))) for plan, levels in stacks.items()}
-        return Case(slices, scan.shape, slicing_axis(scan.shape, self.plan))
+        return Case(slices, scan.shape, slicing_axis(scan.shape, self.plan), scan.spacing)
 
     def stream_working(
         self, cases: Iterable[Case], batch_size: int | None = None
@@ -125,17 +151,23 @@ def as_list(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
 
 
 def load(
-    workdir: PathLike | Sequence[PathLike], *, flips: bool = False, model: nn.Module | None = None
+    workdir: PathLike | Sequence[PathLike],
+    *,
+    flips: bool = False,
+    cleanup: bool = True,
+    model: nn.Module | None = None,
 ) -> Segmenter:
     """Load a run folder or a weights file. Several make an ensemble of their mean probability.
 
     With `flips`, each model's probabilities are averaged over the mirror images that it trained on.
+    Without `cleanup`, the labels are plain: no stored threshold, and no component removed.
     `model` is the module of a run that trained one of its own.
     """
     paths = as_list(workdir)
     if not paths:
         raise UserError("Nothing to load: give at least one run folder or weights file.")
     members = [load_weights(path) for path in paths]
+    members = members if cleanup else [dataclasses.replace(m, cleanup=None) for m in members]
     traits = [
         {
             "classes": tuple(ClassMap.from_json(each.classes).names),

@@ -28,26 +28,27 @@ def learning_curves(history: Sequence[dict[str, Any]]) -> bytes:
     return _svg(axes)
 
 
-def spread(dice: Sequence[float]) -> bytes:
-    axes = _axes("Dice", "Images")
+def spread(dice: Sequence[float], kind: str) -> bytes:
+    axes = _axes("Dice", kind.capitalize())
     start = min(np.floor(10 * min(dice)) / 10, 0.9)
     axes.hist(dice, bins=20, range=(start, 1), color=_BLUE, edgecolor="white")
     median = float(np.median(dice))
-    axes.axvline(median, color=_ORANGE, label=f"median {median:.3f}")
+    axes.axvline(median, ymax=0.85, color=_ORANGE, label=f"median {median:.3f}")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.legend(frameon=False)
+    axes.margins(y=0.2)  # room for the legend
+    axes.legend(frameon=False, loc="upper left")
     return _svg(axes)
 
 
-def by_size(bands: dict[str, Any]) -> bytes:
-    axes = _axes("True area, as a share of the image", "Dice")
+def by_size(bands: dict[str, Any], kind: str) -> bytes:
+    axes = _axes(f"The truth's share of the {kind.removesuffix('s')}", "Dice")
     names = [f"{name}\nn = {band['n']}" for name, band in bands.items()]
     mean, low, high = (
         np.array([band["dice"][key] for band in bands.values()]) for key in ("mean", "low", "high")
     )
     axes.bar(names, mean, 0.6, yerr=[mean - low, high - mean], color=_BLUE, capsize=4)
     axes.tick_params(axis="x", labelsize=8)
-    axes.set_ylim(0, 1.02)
+    axes.set(xlim=(-0.8, len(names) - 0.2), ylim=(0, 1.02))
     return _svg(axes)
 
 
