@@ -50,7 +50,7 @@ class Job:
 
     @property
     def folder(self) -> Path:
-        """Other settings or other data make another job, so no record is ever stale."""
+        """Other settings or data make another job. Other code does not: delete the folder."""
         digest = digest_of(self.settings, self.data.dataset.fingerprint)[:6]
         name = f"{self.side}-{digest}-{self.minutes:g}min-seed{self.seed}"
         return self.data.folder / self.hardware.replace(" ", "-") / name

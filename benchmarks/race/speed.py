@@ -12,12 +12,12 @@ _ROUNDS = 3
 
 
 def time_prediction(ours: OurJob, peer: PeerJob) -> None:
-    """Add to the peer's record each whole command's seconds, for all test cases and for one.
+    """Add to our record each whole command's seconds, for all test cases and for one.
 
     Their difference leaves out starting, loading and compiling.
     """
-    known = peer.record().get("speed", {})
-    if ours.folder.name in known:
+    known = ours.record().get("speed", {})
+    if peer.folder.name in known:
         return
     every = nnunet_files.images_folder(ours.data, "test")
 
@@ -40,4 +40,4 @@ def time_prediction(ours: OurJob, peer: PeerJob) -> None:
     }
     for (side, cases), seconds in zip(turns, zip(*rounds, strict=True), strict=True):
         speed[side][cases] = statistics.median(seconds)
-    peer.add(speed=known | {ours.folder.name: speed})
+    ours.add(speed=known | {peer.folder.name: speed})

@@ -88,7 +88,7 @@ def _speeds(entries: Sequence[Entry]) -> Table:
             times = [f"{a:.1f} against {b:.1f}: {b / a:.1f} times" for a, b in (whole, further)]
             dice = " against ".join(f"{mean_over_cases(s['dice'].values()):.4f}" for s in sides)
             rows.append([run["name"], f"{run['minutes']:g}", str(count), *times, dice])
-    header = ["Prediction: ours against the unmirrored", "Budget", "Cases"]
+    header = ["Prediction, against nnU-Net unmirrored", "Budget", "Cases"]
     return Table([*header, "ms a case, whole command", "ms a further case", "Dice, test"], rows)
 
 

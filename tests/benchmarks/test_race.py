@@ -90,7 +90,7 @@ def test_prediction_is_timed_with_its_start_and_without():
     dice = dict.fromkeys("abcde", 0.5)
     speed = {"ours": {"all": 2.5, "one": 2.1}, "nnunet": {"all": 5, "one": 3}}
     speed = {side: times | {"dice": dice} for side, times in speed.items()}
-    (row,) = rows_under("ms a case", [record("nnunet", SCORES, speed={"run": speed})])
+    (row,) = rows_under("ms a case", [record("ours", SCORES, speed={"run": speed})])
     assert row[3:5] == ["500.0 against 1000.0: 2.0 times", "100.0 against 500.0: 5.0 times"]
 
 
