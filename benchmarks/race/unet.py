@@ -19,14 +19,14 @@ from hst_jax.data.dataset import Dataset, Sample
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
 from hst_jax.data.sampling import Sampler
-from hst_jax.data.working import working_levels
+from hst_jax.data.working import DEVIATIONS, working_levels
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
 from hst_jax.io.images import as_fractions
 from hst_jax.labels import IGNORE
 
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-_STANDARDISED = 0.5, 1 / 8  # the mean and deviation that the plan's rule gives a channel
+_STANDARDISED = 0.5, 0.5 / DEVIATIONS  # the mean and deviation that the plan's rule gives a channel
 _ANATOMY = Augmentation(False, False, False, rotation=15, scale=0.15, saturation=0, hue=0)
 _WARMUP = 0.05
 _WINDOWS_AT_ONCE = 8
