@@ -28,14 +28,14 @@ def in_parallel(
 ) -> Iterator[Result]:
     """Like `map`, on threads (decoders release the GIL), with few results waiting.
 
-    `pixels` is the size of the largest image: huge ones get fewer threads.
+    `pixels` is the size of the largest image: huge ones get fewer threads, and none waits.
     """
     threads = max(1, min(usable_cores(), _MAX_THREADS, _PIXELS_AT_ONCE // pixels))
     waiting: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             waiting.append(pool.submit(work, item))
-            if len(waiting) > 2 * threads:
+            if len(waiting) > min(2 * threads, _PIXELS_AT_ONCE // pixels):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

@@ -25,7 +25,13 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
     """The one resampling, slice by slice, so that only the result is ever whole."""
     axis, shape = slicing_axis(scan.shape, plan), working_shape(scan, plan)
     if not plan.intensity:
-        count = scan.values.shape[axis]
+        count, own = scan.values.shape[axis], scan.values.shape[-1]
+        if own > (1 if scan.is_volume else 4):
+            rules = ",".join([STANDARD] * own)
+            raise UserError(
+                f"{scan.name} has {own} channels, but the model takes what a viewer shows. To "
+                f"train on all of them, add --config.plan.intensity={rules}."
+            )
         return np.stack([_shown_levels(scan.shown(i, axis), shape) for i in range(count)])
     channels = _channels(scan, len(plan.intensity))
     levels = np.empty((scan.values.shape[axis], *shape, len(channels)), np.uint16)

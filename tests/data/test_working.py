@@ -60,6 +60,8 @@ def test_each_channel_follows_its_own_rule():
     np.testing.assert_allclose(found[..., 1], VOLUME / 1000, atol=1e-4)
     with pytest.raises(UserError, match=r"has 1 channel.*takes 2"):
         fractions(VOLUME, STANDARD, STANDARD)
+    with pytest.raises(UserError, match=r"plan\.intensity=standard,standard"):
+        fractions(np.stack([VOLUME, VOLUME], -1))
 
 
 def test_slices_are_resampled_to_the_plans_spacing_along_its_axis():
