@@ -157,7 +157,7 @@ class RawModel:
         """The mean over each new pixel: a difference of running sums, which costs one pass."""
         xp = self.xp
         scale = xp.asarray(xp.size(x, axis), F32) / xp.asarray(length, F32)
-        sums = xp.cumsum(x, axis)
+        sums = xp.cumsum(x, axis=axis)
 
         def up_to(edges: Array) -> Array:
             last = xp.clip(xp.floor(edges), 0, xp.asarray(xp.size(x, axis) - 1, F32))
