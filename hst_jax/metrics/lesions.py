@@ -41,7 +41,9 @@ def label_components(mask: Mask) -> Components:
         numbers, last = ndimage.label(part, np.ones((3, 3, 3)))
         count = last + 1
     sizes = np.zeros(count, int)
-    np.add.at(sizes, numbers[part], 1)  # bincount would copy them into 64 bits
+    step = max(2**20 // part[0].size, 1)
+    for rows in (slice(top, top + step) for top in range(0, len(part), step)):  # no whole copy
+        np.add.at(sizes, numbers[rows][part[rows]], 1)
     return Components(box, numbers, sizes)
 
 
