@@ -92,6 +92,8 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_enable_compilation_cache", False)
     elif not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        # A small model compiles in under the default's second, which every prediction would pay.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def host_slots(batch_size: int) -> range:

@@ -32,7 +32,13 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
     for channel, (values, rule) in enumerate(zip(channels, plan.intensity, strict=True)):
         window = standard_window(values) if rule == STANDARD else rule
         for index, plane in enumerate(np.moveaxis(values, axis, 0)):
-            levels[index, ..., channel] = np.rint(65535 * _resized(plane, shape, window))
+            # Rows that keep their height need no others, so few of them are floats at a time.
+            count = -(-4 * plane.size // _BAND_PIXELS) if len(plane) == shape[0] else 1
+            whole = (plane, levels[index, ..., channel])
+            for part, out in zip(
+                *(np.array_split(x, min(count, len(x))) for x in whole), strict=True
+            ):
+                out[:] = np.rint(65535 * _resized(part, out.shape, window))
     return levels
 
 
@@ -105,6 +111,9 @@ def _channels(scan: Scan, count: int) -> list[Shaped[np.ndarray, "slices height 
 def _shown_levels(
     shown: Shaped[np.ndarray, "height width *rgb"], shape: Shape
 ) -> UInt[np.ndarray, "rows columns channels"]:
+    if shown.shape[:2] == shape and shown.dtype == np.uint8:  # as below, without the floats
+        image = np.atleast_3d(shown)
+        return image[..., :1] * np.uint16(257) if (image == image[..., :1]).all() else image
     image = np.atleast_3d(_resized(shown, shape))
     if np.abs(image - image[..., :1]).max() < 1e-6:
         return np.rint(image[..., :1] * 65535).astype(np.uint16)

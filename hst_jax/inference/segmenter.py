@@ -21,6 +21,7 @@ from hst_jax.data.working import slicing_axis, working_levels
 from hst_jax.errors import UserError
 from hst_jax.inference.network import CompiledNetwork, Forward
 from hst_jax.inference.prediction import Prediction, spacing_for
+from hst_jax.inference.spilling import spilled
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
 from hst_jax.io.scans import Scan, read_scan, scan_from_array
@@ -135,7 +136,8 @@ class Segmenter:
 
     def working(self, scan: Scan) -> Case:
         """All that the models need of a scan, which may be far larger. Threads may call this."""
-        stacks = {plan: working_levels(scan, plan) for plan in {m.plan for m in self._members}}
+        plans = {member.plan for member in self._members}
+        stacks = {plan: spilled(working_levels(scan, plan)) for plan in plans}
         slices = {plan: Slices(levels, range(len(levels))) for plan, levels in stacks.items()}
         return Case(slices, scan.shape, slicing_axis(scan.shape, self.plan), scan.spacing)
 

@@ -15,6 +15,7 @@ from jaxtyping import Float, Float32
 
 from hst_jax.config.plan import Plan
 from hst_jax.data.working import Levels, with_context
+from hst_jax.inference.spilling import let_go
 from hst_jax.io.images import as_fractions
 
 Window = Float32[np.ndarray, "h w inputs"]
@@ -55,6 +56,8 @@ def logit_bands(
                 seen = with_context(index, len(levels), plan)
                 for row, column in itertools.product(rows, columns):
                     yield _cut(levels, seen, row, column, plan)
+                    if column is columns[-1]:
+                        let_go(levels)
 
     logits = network(windows())
     for first in logits:
