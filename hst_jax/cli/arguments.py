@@ -18,5 +18,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool) -> N
     )
 
 
+def millimetres(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
 def add_format_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("markdown", "csv", "latex"), default="markdown")

@@ -3,7 +3,7 @@
 import argparse
 
 from hst_jax import hosts
-from hst_jax.cli.arguments import add_model_arguments
+from hst_jax.cli.arguments import add_model_arguments, millimetres
 from hst_jax.config.overrides import data_settings
 from hst_jax.errors import UserError
 from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
@@ -59,10 +59,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags = "--group-pattern", "--config.data.group_pattern"
     add(*flags, metavar="REGEX", help="finds the patient or video in a file's name")
     hosts.add_arguments(parser)
-
-
-def millimetres(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
 
 
 def run(args: argparse.Namespace) -> None:

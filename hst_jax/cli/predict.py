@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hst_jax.cli.arguments import add_model_arguments
+from hst_jax.cli.arguments import add_model_arguments, millimetres
 from hst_jax.console import say
 from hst_jax.errors import UserError
 
@@ -20,10 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--uncertainty", action="store_true", help="also write maps of each pixel's entropy")
     add("--spacing", type=millimetres, default=(), metavar="MM,...", help=_SPACING)
     add("--no-cleanup", action="store_true", help="keep all components, and threshold at 0.5")
-
-
-def millimetres(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
 
 
 def run(args: argparse.Namespace) -> None:

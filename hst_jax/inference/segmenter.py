@@ -123,7 +123,7 @@ class Segmenter:
         if isinstance(first, str | os.PathLike):
             scan = read_scan(cast(Source, image), self.window, self.picture_channels)
         else:
-            volume = self.volumes and np.ndim(image) > 2
+            volume = self.volumes and isinstance(image, np.ndarray) and image.ndim > 2
             channels = self.picture_channels
             scan = scan_from_array(image, self.window, volume=volume, picture_channels=channels)
         if spacing is None:
