@@ -135,9 +135,9 @@ class Prediction:
         labels, certainty = np.empty(self.shape, np.uint8), np.empty(self.shape, np.uint16)
         expected = np.zeros(max(self.views[0].shape[-1] - 1, 1))
         for place, planes in bands:
-            label, chance, background = contest(planes)
+            likeliest, chance, background = contest(planes)
             wins = chance > threshold / (1 - threshold) * background
-            labels[place] = label * wins
+            labels[place] = likeliest * wins
             certainty[place] = np.where(wins, chance, background) * CERTAIN + 0.5
             expected += planes[-len(expected) :].sum((1, 2))
         for label in range(1, len(expected) + 1):

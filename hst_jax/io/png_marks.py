@@ -44,7 +44,7 @@ def is_untouched(path: str | os.PathLike[str]) -> bool:
     """Whether `hst-jax predict` wrote the file, and no pixel has changed since."""
     try:
         with PIL.PngImagePlugin.PngImageFile(os.fspath(path)) as picture:
-            return PIXELS in picture.info and picture.info[PIXELS] == _digest(picture)
+            return PIXELS in picture.info and picture.info[PIXELS] == _digest(np.asarray(picture))
     except (OSError, SyntaxError, ValueError):
         return False
 
@@ -69,7 +69,7 @@ def accept(path: Path) -> bool:
         OutputFolder(path.parent).release(path.name)
         return True
     with PIL.PngImagePlugin.PngImageFile(path) as picture:
-        content = _png(picture, {}, bytes(picture.getpalette() or ()))
+        content = _png(np.asarray(picture), {}, bytes(picture.getpalette() or ()))
     replace_file(path, content)
     return True
 

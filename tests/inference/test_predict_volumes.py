@@ -99,3 +99,18 @@ def test_a_given_spacing_must_suit_the_case(model, tmp_path):
     assert row["volume_mm3"] == 8 * row["voxels"]
     with pytest.raises(UserError, match="--spacing=SLICES,ROWS,COLUMNS"):
         predict_files(model, path, tmp_path / "out", spacing=(1, 1))
+
+
+@pytest.mark.full
+def test_a_dicom_series_gets_the_mask_of_its_nifti_twin(model, real_data, tmp_path):
+    folder = real_data / "exports/ct-series"
+    rows = predict_files(model, folder, tmp_path).rows
+    series = next(row for row in rows if (real_data / "exports" / row["file"]).is_dir())
+    twin = next(row for row in rows if "image" in row["file"] and ".nii" in row["file"])
+    ours, theirs = (
+        nibabel.as_closest_canonical(nibabel.load(next(tmp_path.glob(f"{row['id']}.nii*"))))
+        for row in (series, twin)
+    )
+    np.testing.assert_allclose(ours.affine, theirs.affine, atol=0.01)
+    np.testing.assert_array_equal(ours.dataobj, theirs.dataobj)
+    assert series["volume_mm3"] == pytest.approx(twin["volume_mm3"], rel=1e-3)
