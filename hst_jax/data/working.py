@@ -67,7 +67,7 @@ def as_slices(
     return mask[None] if mask.ndim == 2 else np.moveaxis(mask, plan.axis, 0)
 
 
-def in_plane(values: Sequence[float], axis: int) -> np.ndarray:
+def in_plane(values: Sequence[float] | np.ndarray, axis: int) -> np.ndarray:
     """The two of a case's lengths or spacings that lie in its slices."""
     return np.delete(values, axis) if len(values) == 3 else np.array(values)
 

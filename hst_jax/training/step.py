@@ -101,7 +101,7 @@ class Trainer:
         return self.with_length(jax.tree.map(place, state, self.shardings), self.length)
 
     def with_length(self, state: TrainState, steps: int) -> TrainState:
-        length = jax.make_array_from_callback((), self.shardings.length, lambda _: np.int32(steps))
+        length = jax.make_array_from_callback((), replicated(self.mesh), lambda _: np.int32(steps))
         return state._replace(length=length)
 
     @functools.cached_property
