@@ -87,7 +87,8 @@ class Planner:
         own = {k: x for k, x in self.settings.model.items() if f"model.{k}" in self._set}
         preset, reason = self._model_for(own)
         keys = preset_keys(preset, self._setting.size) if preset else {"model": self.settings.model}
-        if (earlier := self._setting.earlier_model) and not own.keys() - {"pretrained"}:
+        earlier = self._setting.earlier_model
+        if earlier and (earlier["name"] == keys["model"]["name"] or own.keys() <= {"pretrained"}):
             keys["model"] = earlier
         keys["model"] = keys["model"] | own
         self._decide("model", {"model.name": keys["model"]["name"]}, reason, keys)
