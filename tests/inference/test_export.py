@@ -18,7 +18,7 @@ from hst_jax.runs.weights import save_weights
 from tests.inference.stored import BINARY, THREE_CLASSES, photograph, random_weights, weights_file
 from tests.inference.test_predict_volumes import scan
 
-MANUAL = Path(__file__).parents[2] / "docs/prediction.md"
+MANUAL = Path(__file__).parents[2] / "docs/deploying.md"
 WITHOUT_JAX = """
 import sys
 sys.modules["jax"] = sys.modules["jaxlib"] = None  # importing either now fails
