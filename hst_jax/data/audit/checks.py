@@ -118,8 +118,7 @@ def _check_kinds(found: Audit, settings: DataSettings, is_training: bool) -> Non
         )
         return
     for (is_volume, count), names in kinds.items():
-        if count > 1 and (is_volume or count != 3):
-            way = "only the first" if is_volume else _AS_SHOWN.get(count, "only the first four")
+        if not is_volume and (way := _AS_SHOWN.get(count)):
             listing.remarks.append(
                 f"{len(names)} {listing.noun}s have {count} channels. Under `custom` each reaches "
                 f"the model; a plan without plan.intensity, such as a paper's, reads {way}."
