@@ -16,7 +16,7 @@ def run(context: Context) -> Iterator[Row]:
     places = (f"--out={context.folder}", f"--torch-python={context.torch_python}")
     for model in MODELS:  # a call that was stopped keeps those that it finished
         if model not in _measured(context):
-            options = (f"--models={model}", "--no-inference", *size, *places)
+            options = (f"--models={model}", "--no-inference", "--trace", *size, *places)
             context.run("bench", "benchmarks.step_time", *options)
         row = _measured(context)[model]
         case, seconds = f"{row['model']}, {row['batch']} x {row['pixels']} px", row["jax_s"]

@@ -1,7 +1,6 @@
 """Part 1: bfloat16 against float32, and a run's whole life. It needs no data or weights."""
 
 import json
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -20,8 +19,6 @@ from hst_jax.runs.weights import load_weights
 # Relative. Rounding to 8 bits flips ReLUs, which moves a gradient far more than a loss.
 MOST_LOSS_ERROR, MOST_GRADIENT_ERROR = 0.02, 0.25
 STEPS = 300
-# Trying out kernels for a dozen programs at once takes longer than the part may.
-_UNTUNED = {"XLA_FLAGS": f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"}
 
 
 def run(context: Context) -> Iterator[Row]:
@@ -35,7 +32,7 @@ def precision(context: Context, model: str) -> Row:
     size, pixels = ("tiny", 32) if context.small else ("gpu", 128)
     arguments = ("benchmarks.gpu_check.precision", f"kvasir:{model},{size}", pixels)
     try:
-        log = context.run(model, *arguments, env=SHARING | _UNTUNED)
+        log = context.run(model, *arguments, env=SHARING)
     except (CommandError, TimeoutError):
         return Row(model, f"crashed or was stopped: see {context.log(model).name}", required(False))
     errors = json.loads(re.findall(r'\{"loss.*', log)[-1])

@@ -16,7 +16,10 @@ import hst_jax
 from hst_jax import losses, sharding
 from hst_jax.models.calling import initial_variables, training_pass
 from hst_jax.models.registry import build_model
-from hst_jax.ops.platforms import compiler_options, tuned_for
+from hst_jax.ops.platforms import tuned_for
+
+# Each program runs once, on small images, and a dozen of them compile at the same time.
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def random_variables(model: Any) -> PyTree:
@@ -48,7 +51,7 @@ def compare(spec: str, pixels: int) -> dict[str, float]:
             logits, auxiliary, _ = training_pass(model, variables, images, keys)
             return losses.deeply_supervised(criterion, logits, auxiliary, masks).mean()
 
-        compiled = jax.jit(jax.value_and_grad(loss), compiler_options=compiler_options(mesh))
+        compiled = jax.jit(jax.value_and_grad(loss), compiler_options=_UNTUNED)
         with sharding.products_in(dtype), tuned_for(mesh):
             value, gradients = compiled(variables, images, masks)
         return float(value), np.concatenate([np.ravel(x) for x in jax.tree.leaves(gradients)])

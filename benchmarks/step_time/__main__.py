@@ -83,6 +83,8 @@ def against_twin(job: Job, args: argparse.Namespace, machine: Ask) -> Figures:
         for name, (seconds, compiling) in times.items():
             row |= {f"{name}_s": seconds, f"{name}_compile_s": compiling}
             row |= {f"{name}_{key}": value for key, value in sides[name]("describe").items()}
+        if args.trace:
+            sides["jax"]("trace")
         if not args.no_inference:
             times = take_turns(sides, "infer", -(-args.turns // 2), compilers)
             row |= {f"{name}_inference_s": seconds for name, (seconds, _) in times.items()}
@@ -112,6 +114,7 @@ def main() -> None:
     add("--batch", type=int, help="in place of each size's own, to suit a card")
     add("--no-compile", action="store_true", help="leave out torch.compile, which takes longest")
     add("--no-inference", action="store_true", help="time the train step alone")
+    add("--trace", action="store_true", help="keep a profile of one of our steps, for XProf")
     add("--turns", type=int, default=6, help="that each side gets for its train steps")
     add("--out", type=Path, default=Path("runs/bench"))
     args = parser.parse_args()
@@ -131,6 +134,7 @@ def main() -> None:
             for model in args.models:
                 job = make_job(model, size, machine)
                 job["batch"] = args.batch or job["batch"]
+                job["trace"] = str(args.out / f"trace-{model}-{size}")
                 figures = against_twin(job, args, ask_machine)
                 keep("step_time.json", steps, {"model": model, "size": size} | figures)
     for model in SCALED if "scaling" in args.parts else ():

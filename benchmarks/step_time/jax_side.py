@@ -23,7 +23,7 @@ from hst_jax.allocator import start_devices
 from hst_jax.losses import deeply_supervised
 from hst_jax.models.calling import training_pass
 from hst_jax.ops.levels import to_unit_range
-from hst_jax.ops.platforms import compiler_options, tuned_for
+from hst_jax.ops.platforms import inference_options, tuned_for
 from hst_jax.training.step import Trainer
 
 
@@ -72,7 +72,7 @@ def prepare_model(job: Job) -> Requests:
     # It compiles in the first step, as torch.compile does.
     step = functools.cache(lambda: trainer.step.lower(state, batch).compile())
 
-    @functools.partial(jax.jit, compiler_options=compiler_options(trainer.mesh))
+    @functools.partial(jax.jit, compiler_options=inference_options(trainer.mesh))
     def forward(variables: PyTree, images: jax.Array) -> jax.Array:
         with tuned_for(trainer.mesh):
             return trainer.model.apply(variables, images)
@@ -96,11 +96,16 @@ def prepare_model(job: Job) -> Requests:
             "working_bytes": step().memory_analysis().temp_size_in_bytes,
         }
 
+    def trace() -> None:
+        with jax.profiler.trace(job["trace"]):
+            jax.block_until_ready(train())
+
     clock = functools.partial(timed, wait=jax.block_until_ready, platform=job["platform"])
     return {
         "train": clock(train),
         "infer": clock(lambda: forward(state.variables, batch["image"])),
         "fits": fits,
+        "trace": trace,
         "describe": describe,
     }
 

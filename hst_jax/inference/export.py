@@ -7,6 +7,7 @@ import importlib.util
 import json
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -18,7 +19,9 @@ from hst_jax.data.class_map import ClassMap
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.inference.segmenter import PathLike, forward_function
 from hst_jax.io.output_folder import OutputFolder, free_name
+from hst_jax.ops.platforms import inference_options
 from hst_jax.runs.weights import StoredWeights, load_weights
+from hst_jax.sharding import local_mesh
 
 Images = Float[np.ndarray, "b s s 3"]
 Model = Callable[[Float[Array, "b s s 3"]], Float[Array, "b s s k"]]
@@ -61,11 +64,15 @@ def export(
     # Accelerators would otherwise round the reference's matrix products to 16 bits.
     with jax.default_matmul_precision("highest"):
         content = write(functools.partial(forward, jax.device_put(stored.variables)), stored)
-        reference = functools.partial(jax.jit(forward), stored.variables)
+        reference = functools.partial(_jit(forward), stored.variables)
         difference = _check(open_runner(content), reference, stored.size)
     with folder:
         folder.write(path.name, content)
     return Exported(path, stored.size, tuple(ClassMap.from_json(stored.classes).names), difference)
+
+
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=inference_options(local_mesh()))
 
 
 def _check(exported: Runner, reference: Runner, size: int) -> float:
@@ -98,8 +105,8 @@ def _write_stablehlo(model: Model, stored: StoredWeights) -> bytes:
 
 
 def _open_stablehlo(content: bytes) -> Runner:
-    exported = jax.export.deserialize(bytearray(content))
-    return lambda images: np.asarray(exported.call(images))
+    call = _jit(jax.export.deserialize(bytearray(content)).call)
+    return lambda images: np.asarray(call(images))
 
 
 def _write_onnx(model: Model, stored: StoredWeights) -> bytes:

@@ -22,7 +22,7 @@ from hst_jax.inference.prediction import Prediction
 from hst_jax.io.images import image_from_array, read_image, to_working_size
 from hst_jax.models.calling import check_fits, class_logits, initial_variables
 from hst_jax.models.registry import build_model, spec_of
-from hst_jax.ops.platforms import compiler_options, tuned_for
+from hst_jax.ops.platforms import inference_options, tuned_for
 from hst_jax.runs.weights import StoredWeights, load_weights
 
 PathLike = str | os.PathLike[str]
@@ -85,7 +85,7 @@ class _Member:
                 out_specs=self._split.spec,
                 check_vma=False,
             ),
-            compiler_options=compiler_options(mesh),
+            compiler_options=inference_options(mesh),
         )
 
     def logits(self, images: Float[np.ndarray, "b s s 3"]) -> Float[np.ndarray, "b s s k"]:

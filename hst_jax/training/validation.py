@@ -19,7 +19,7 @@ from hst_jax.models import hub
 from hst_jax.models.base import SegmentationModel
 from hst_jax.models.calling import class_logits
 from hst_jax.ops.levels import with_channels
-from hst_jax.ops.platforms import compiler_options, tuned_for
+from hst_jax.ops.platforms import inference_options, tuned_for
 from hst_jax.runs.weights import FILE_NAME, StoredWeights, load_weights, save_weights
 from hst_jax.training.state import TrainState
 from hst_jax.training.step import Trainer
@@ -43,7 +43,7 @@ class Validator:
         self._forward = jax.jit(
             self._logits,
             out_shardings=sharding.batch_sharding(trainer.mesh),
-            compiler_options=compiler_options(trainer.mesh),
+            compiler_options=inference_options(trainer.mesh),
         )
         if not isinstance(trainer.model, SegmentationModel):  # so that wrong outputs show at once
             images = trainer.abstract_batch(trainer.mesh.size)["image"]
