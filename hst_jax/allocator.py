@@ -14,6 +14,11 @@ def start_devices() -> list[jax.Device]:
     """All hosts' devices, with memory set up for training."""
     if "XLA_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both names at once
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
+    # A step's activations are one block. In JAX's own pool, a batch that arrives between two steps
+    # can split the only gap that holds it. CUDA's pool needs no such gap, but it gives the memory
+    # plan a usable limit only if it preallocates.
+    if os.getenv("XLA_PYTHON_CLIENT_PREALLOCATE") not in ("false", "False", "0"):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async")
 
     # On the CPU, XLA allocates and frees a step's activations as one block, and mapping its pages
     # anew takes a third of the step. glibc can keep the block, but only in the main thread's heap.

@@ -11,12 +11,13 @@ import pytest
 
 from benchmarks.trainers import trainer_for
 from hst_jax import sharding
-from hst_jax.allocator import GPU_SHARE
-from hst_jax.ops.platforms import tuned_for
+from hst_jax.allocator import GPU_SHARE, start_devices
+from hst_jax.ops.platforms import inference_options, tuned_for
 from hst_jax.training import step
 from tests.models.checking import mesh_on
 
 pytestmark = pytest.mark.full
+ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
 
 
 def benchmark(name, *arguments):
@@ -62,3 +63,26 @@ def test_eight_devices_exchange_weights_and_gradients_but_no_activations(model, 
 def test_the_papers_config_is_estimated_to_fit_a_10_gb_card_in_float32():
     report = benchmark("step_memory", "kvasir", "--config.compute.memory_gib=10")
     assert float(re.search(r"total ([\d.]+) GiB", report)[1]) * 2**30 < GPU_SHARE * 10e9
+
+
+def test_the_compiler_knows_a_gpus_inference_options():
+    options = inference_options(mesh_on("gpu"))
+    assert options
+    assert "xla_gpu_autotune_level" not in options  # untuned convolutions take minutes
+    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2
+    assert not inference_options(mesh_on("tpu"))
+
+
+@pytest.mark.parametrize(
+    ("chosen", "used"),
+    [
+        ({}, "cuda_async"),
+        ({ALLOCATOR: "bfc"}, "bfc"),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, None),
+    ],
+)
+def test_training_takes_cudas_allocator_by_default(chosen, used, monkeypatch):
+    environment = dict(chosen)
+    monkeypatch.setattr("os.environ", environment)
+    start_devices()
+    assert environment.get(ALLOCATOR) == used
