@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hst_jax.errors import UserError
+from hst_jax.inference.network import jit_for_inference
 from hst_jax.inference.raw import RawModel
 from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights
@@ -56,7 +57,8 @@ def _write_stablehlo(model: Model, stored: StoredWeights, dtype: str = "") -> by
 
 def _open_stablehlo(content: bytes) -> Runner:
     exported = jax.export.deserialize(bytearray(content))
-    return lambda **inputs: np.asarray(exported.call(*inputs.values()))
+    call = jit_for_inference(exported.call)
+    return lambda **inputs: np.asarray(call(*inputs.values()))
 
 
 def _write_onnx(model: Model, stored: StoredWeights, dtype: str = "") -> bytes:

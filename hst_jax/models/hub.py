@@ -28,8 +28,8 @@ def download(name: str) -> Path:
     """A model's weights in the hub's cache. A good copy there spares the network."""
     by_hand = (
         f"Fetch https://huggingface.co/{name}/resolve/main/{FILE_NAME} on any machine and pass "
-        "--config.model.pretrained=FILE, or start from random weights with "
-        "--config.model.pretrained="
+        "--config.model.pretrained=FILE, or train a model that needs none: --config=custom:unet, "
+        "or random weights with --config.model.pretrained="
     )
     ensure_user_cache()
     cached = huggingface_hub.try_to_load_from_cache(name, FILE_NAME)
