@@ -13,6 +13,7 @@ from scipy import ndimage
 from hst_jax.config.plan import STANDARD
 from hst_jax.errors import UserError, unknown_name
 from hst_jax.inference.export_formats import FORMATS, Runner, raw_shape, takes_spacing
+from hst_jax.inference.network import jit_for_inference
 from hst_jax.inference.segmenter import PathLike, Segmenter, forward_function
 from hst_jax.io.output_folder import OutputFolder, free_name
 from hst_jax.io.scans import Scan, scan_from_array
@@ -82,7 +83,7 @@ def export(
         # Logits are checked for a raw file too: its labels of drawn images may all be background.
         raw_content = write(network, stored, dtype) if raw else None
         content = write(network, stored)
-        reference = functools.partial(jax.jit(forward), stored.variables)
+        reference = functools.partial(jit_for_inference(forward), stored.variables)
         difference = _check_logits(open_runner(content), reference, stored.plan.input_shape)
         exported = Exported(path, stored.plan.input_shape, names, difference)
         if raw_content:

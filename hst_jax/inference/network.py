@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PyTree
 from hst_jax import sharding
 from hst_jax.config.plan import Plan
 from hst_jax.inference.windows import Window
-from hst_jax.ops.platforms import compiler_options, tuned_for
+from hst_jax.ops.platforms import inference_options, tuned_for
 
 Forward = Callable[[Any, Float[Array, "b h w c"]], Float[Array, "b h w k"]]
 
@@ -33,6 +33,10 @@ def windows_a_device(plan: Plan) -> int:
     return min(max(pixels // math.prod(plan.shape), 1), _MOST_AT_ONCE)
 
 
+def jit_for_inference(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=inference_options(sharding.local_mesh()))
+
+
 class CompiledNetwork:
     """A device always runs the same number of windows.
 
@@ -45,15 +49,14 @@ class CompiledNetwork:
         self._whole, self._split = sharding.replicated(mesh), sharding.batch_sharding(mesh)
         self.batch_size = mesh.size * windows_a_device(plan)
         self._dtype = dtype
-        self._forward = jax.jit(
+        self._forward = jit_for_inference(
             jax.shard_map(
                 forward,
                 mesh=mesh,
                 in_specs=(self._whole.spec, self._split.spec),
                 out_specs=self._split.spec,
                 check_vma=False,
-            ),
-            compiler_options=compiler_options(mesh),
+            )
         )
 
     def place(self, variables: PyTree) -> PyTree:
