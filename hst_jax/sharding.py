@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from hst_jax.cache import cache_folder
 AXIS = "devices"
 # Smaller arrays cost more to gather than their copies cost to keep.
 _SMALLEST_SHARDED = 2**12
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def mesh_of(devices: Sequence[jax.Device]) -> Mesh:
@@ -59,14 +61,25 @@ def state_shardings(shapes: PyTree, mesh: Mesh, strategy: str) -> PyTree:
     return jax.tree.map(place, shapes)
 
 
-def compute_dtype(precision: str = "auto") -> DTypeLike:
-    """ "auto" is bfloat16 on TPUs and on NVIDIA GPUs from Ampere on, and float32 elsewhere."""
+def compute_dtype(precision: str = "auto", model: object = None) -> DTypeLike:
+    """By "auto", bfloat16 where it is faster, and float32 elsewhere.
+
+    That is on TPUs, on NVIDIA GPUs from Ampere on, and for some models on CPUs that have it.
+    """
     if precision != "auto":
         return jnp.dtype(precision)
     device = jax.local_devices()[0]
-    capability = str(getattr(device, "compute_capability", "")).split(".")[0]
-    native = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
-    return jnp.dtype(jnp.bfloat16 if native else jnp.float32)
+    if device.platform == "cpu":
+        faster = getattr(model, "gains_from_bfloat16", False) and _cpu_has_bfloat16()
+    else:
+        capability = str(getattr(device, "compute_capability", "")).split(".")[0]
+        faster = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
+    return jnp.dtype(jnp.bfloat16 if faster else jnp.float32)
+
+
+def _cpu_has_bfloat16() -> bool:
+    flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
+    return "avx512_bf16" in flags or "amx_bf16" in flags
 
 
 def dtype_of(model: object) -> np.dtype:
@@ -74,9 +87,11 @@ def dtype_of(model: object) -> np.dtype:
     return jnp.dtype(getattr(model, "dtype", None) or jnp.float32)
 
 
-def inference_dtype(trained_in: DTypeLike) -> DTypeLike:
-    """bfloat16 only where the run trained in it and the device has it."""
-    return compute_dtype() if jnp.dtype(trained_in) == jnp.bfloat16 else jnp.dtype(jnp.float32)
+def inference_dtype(trained_in: DTypeLike, model: object = None) -> DTypeLike:
+    """bfloat16 only where the run trained in it and it is faster here."""
+    if jnp.dtype(trained_in) == jnp.bfloat16:
+        return compute_dtype(model=model)
+    return jnp.dtype(jnp.float32)
 
 
 def products_in(dtype: DTypeLike) -> AbstractContextManager[Any]:

@@ -26,7 +26,7 @@ class Linear(nn.Module):
     def __call__(self, x: Float[Array, "*b c"]) -> Float[Array, "*b width"]:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else None
-        return project(*nn.dtypes.promote_dtype(x, kernel, bias, dtype=self.dtype))
+        return project(x.astype(self.dtype), kernel, bias)
 
 
 def linear(width: int, dtype: DTypeLike, name: str, **options: Any) -> Linear:

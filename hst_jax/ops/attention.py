@@ -1,4 +1,4 @@
-"""The one attention function, behind windowed, heterogeneous and deformable attention."""
+"""The one attention function, behind global, windowed, heterogeneous and deformable attention."""
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,10 @@ def attend(
     query: Float[Array, "*b heads q d"],
     key: Float[Array, "*b heads k d"],
     value: Float[Array, "*b heads k d"],
-    bias: Float[Array, "*broadcast heads q k"],
+    bias: Float[Array, "*broadcast heads q k"] | None = None,
 ) -> tuple[Float[Array, "*b heads q d"], Float[Array, "*b heads q k"]]:
     """softmax(Q Kᵀ / sqrt(d) + bias) V, and the float32 weights."""
     query = query * query.shape[-1] ** -0.5
     scores = matmul(query, key.mT, jnp.float32)
-    weights = jax.nn.softmax(scores + bias)
+    weights = jax.nn.softmax(scores if bias is None else scores + bias)
     return matmul(weights.astype(value.dtype), value, value.dtype), weights

@@ -31,10 +31,32 @@ _NARROW = 16  # with no more channels in and out, XLA takes a kernel that is 3 t
 _stored = jax.lax.optimization_barrier
 
 
+def _product(
+    left: Float[Array, "..."],
+    right: Float[Array, "..."],
+    dtype: DTypeLike,
+    precision: PrecisionLike = None,
+) -> Float[Array, "..."]:
+    """XLA's bfloat16 kernel gives only float32, and takes neither operand transposed.
+
+    For any other form XLA converts the operands to float32, and runs at half the rate.
+    """
+    if left.dtype != jnp.bfloat16:
+        return jnp.matmul(left, right, precision=precision, preferred_element_type=dtype)
+    sums = jnp.matmul(_stored(left), _stored(right), preferred_element_type=jnp.float32)
+    return _stored(sums).astype(dtype)
+
+
+def _transposed(x: Float[Array, "*b m n"]) -> Float[Array, "*b n m"]:
+    """Behind a barrier alone it would keep its old layout, which the bfloat16 kernel refuses."""
+    return _stored(x.mT.ravel()).reshape(x.mT.shape) if x.dtype == jnp.bfloat16 else x.mT
+
+
 @jax.custom_vjp
 def project(x: Inputs, kernel: Matrix, bias: Bias) -> Outputs:
-    """A linear layer."""
-    return x @ kernel if bias is None else x @ kernel + bias
+    """A linear layer in the input's dtype. The weights' gradients are not rounded to it."""
+    sums = _product(x, kernel.astype(x.dtype), kernel.dtype)
+    return (sums if bias is None else sums + bias).astype(x.dtype)
 
 
 def _project_backward(
@@ -43,9 +65,9 @@ def _project_backward(
     x, kernel, bias = inputs
     rows = _stored(gradient.reshape(-1, kernel.shape[1]))
     return (
-        (rows @ kernel.T).reshape(x.shape),
-        _transposed_product(x.reshape(-1, kernel.shape[0]), rows),
-        None if bias is None else rows.sum(0),
+        _product(rows, _transposed(kernel.astype(x.dtype)), x.dtype).reshape(x.shape),
+        _transposed_product(x.reshape(-1, kernel.shape[0]), rows, kernel.dtype),
+        None if bias is None else rows.sum(0, bias.dtype),
     )
 
 
@@ -55,7 +77,7 @@ project.defvjp(lambda *inputs: (project(*inputs), inputs), _project_backward)
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def matmul(left: Left, right: Right, dtype: DTypeLike, precision: PrecisionLike = None) -> Product:
     """The operands have one dtype and the same batch axes. `dtype` is the product's."""
-    return jnp.matmul(left, right, precision=precision, preferred_element_type=dtype)
+    return _product(left, right, dtype, precision)
 
 
 def _matmul_backward(
@@ -63,19 +85,21 @@ def _matmul_backward(
 ) -> tuple[Left, Right]:
     left, right = inputs
     gradient = gradient.astype(left.dtype)
-    of_left = jnp.matmul(gradient, right.mT, precision=precision)
-    return of_left, _transposed_product(left, gradient, precision)
+    of_left = _product(gradient, _transposed(right), left.dtype, precision)
+    return of_left, _transposed_product(left, gradient, left.dtype, precision)
 
 
 matmul.defvjp(lambda *inputs: (matmul(*inputs), inputs[:2]), _matmul_backward)
 
 
-def _transposed_product(left: Left, product: Product, precision: PrecisionLike = None) -> Right:
+def _transposed_product(
+    left: Left, product: Product, dtype: DTypeLike, precision: PrecisionLike = None
+) -> Right:
     """leftᵀ @ product, transposing as few numbers as it can."""
     (m, k), n = left.shape[-2:], product.shape[-1]
     if m * n + k * n < m * k:
-        return _transposed_product(product, left, precision).mT
-    return _stored(jnp.matmul(_stored(left.mT), product, precision=precision))
+        return _transposed_product(product, left, dtype, precision).mT
+    return _stored(_product(_stored(_transposed(left)), product, dtype, precision))
 
 
 def plain_conv3x3(x: Map, kernel: Kernel, dilation: int) -> Output:

@@ -15,10 +15,11 @@ from hst_jax.ops.platforms import tuned_platform
 def project(
     x: Float[Array, "*b k"], kernel: Float[Array, "k n"], bias: Float[Array, " n"] | None
 ) -> Float[Array, "*b n"]:
-    """A linear layer."""
+    """A linear layer, in the input's dtype."""
     if tuned_platform() == "cpu":
         return cpu.project(x, kernel, bias)
-    return x @ kernel if bias is None else x @ kernel + bias
+    product = x @ kernel.astype(x.dtype)
+    return product if bias is None else product + bias.astype(x.dtype)
 
 
 def matmul(
