@@ -132,4 +132,53 @@ class UNetOptions:
             yield "model.levels must be at least 1."
 
 
-OPTIONS = {"hst_mrf": HSTMRFOptions, "mt_unet": MultiTransformerUNetOptions, "unet": UNetOptions}
+@dataclasses.dataclass(kw_only=True)
+class ViTEncoderOptions:
+    """The defaults fit DINOv2-S.
+
+    Attributes:
+        width: of a token. Each attention head takes 64 of it.
+        taps: the blocks, counted from 1, whose tokens are joined. The encoder ends at the last.
+        map_width: C. The maps have widths C, 2C and 4C at strides 4, 8 and 16.
+    """
+
+    width: int = 384
+    taps: tuple[int, ...] = (6, 8, 10, 12)
+    map_width: int = 32
+
+    def problems(self) -> Iterator[str]:
+        if self.width > 64 and self.width % 64:
+            yield "model.width must be a multiple of 64, or less than 64."
+        if min(self.taps, default=0) < 1 or list(self.taps) != sorted(set(self.taps)):
+            yield "model.taps lists blocks in rising order, counted from 1, as in 6,8,10,12."
+        if self.map_width < 2:
+            yield "model.map_width must be at least 2."
+
+
+@dataclasses.dataclass(kw_only=True)
+class ViTOptions(ViTEncoderOptions):
+    """The encoder's options, and what follows it.
+
+    Attributes:
+        width, taps, map_width: as in `ViTEncoderOptions`.
+        decoder: "light", "patch_concat", "sca" or "unet".
+        deformable: the levels whose map passes a deformable block; so does patch concat's there.
+    """
+
+    decoder: str = "light"
+    deformable: tuple[int, ...] = ()
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if self.decoder not in ("light", "patch_concat", "sca", "unet"):
+            yield f"model.decoder must be light, patch_concat, sca or unet, not {self.decoder!r}."
+        if not set(self.deformable) <= {0, 1, 2}:
+            yield "model.deformable lists levels, from 0 to 2."
+
+
+OPTIONS = {
+    "hst_mrf": HSTMRFOptions,
+    "mt_unet": MultiTransformerUNetOptions,
+    "unet": UNetOptions,
+    "vit": ViTOptions,
+}

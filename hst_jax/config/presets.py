@@ -9,10 +9,12 @@ Changes = dict[str, Any]
 
 SWIN_TINY = "microsoft/swin-tiny-patch4-window7-224"
 SWIN_TINY_22K = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
+DINOV2_SMALL = "facebook/dinov2-small"
+DINOV2_BASE = "facebook/dinov2-base"
 
-_HST_MRF, _MT_UNET, _UNET = (
+_HST_MRF, _MT_UNET, _UNET, _VIT = (
     {"name": name, "pretrained": "", **dataclasses.asdict(OPTIONS[name]())}
-    for name in ("hst_mrf", "mt_unet", "unet")
+    for name in ("hst_mrf", "mt_unet", "unet", "vit")
 )
 _MT_UNET["pretrained"] = SWIN_TINY
 _HST_MRF_IMAGENET = _HST_MRF | {
@@ -43,6 +45,20 @@ TUNED: Changes = {
     "train.schedule": "linear",
 }
 
+
+def block_rates(blocks: int, frozen: int = 0) -> tuple[float, ...]:
+    """A ViT's `train.level_rates`: each block learns at 0.85 times the rate of the next."""
+    return tuple(round(0.85 ** (blocks - 1 - i), 2) * (i >= frozen) for i in range(blocks))
+
+
+_DINOV2 = TUNED | {
+    "model": _VIT | {"pretrained": DINOV2_SMALL},
+    "train.learning_rate": 1e-3,
+    "train.pretrained_rate": 0.1,
+    "train.level_rates": block_rates(12),
+    "train.beta1": 0.9,
+}
+
 MODELS: dict[str, Changes] = {
     "hst_mrf": {"model": _HST_MRF},
     "hst_mrf_imagenet": {"model": _HST_MRF_IMAGENET} | _FINE_TUNING | TUNED,
@@ -50,6 +66,7 @@ MODELS: dict[str, Changes] = {
     "swin_unet": {"model": _MT_UNET | _NOT_DEFORMABLE | {"skips": "same"}} | _SECOND_PAPER,
     "unet": {"model": _UNET, "train.learning_rate": 3e-4},
     "best": {"model": _BEST} | _FINE_TUNING | TUNED,
+    "dinov2": _DINOV2,
 }
 
 _HST_MRF_ABLATIONS: dict[str, Changes] = {

@@ -1,6 +1,6 @@
 """Size presets: what each model becomes on a given budget. Each fixes a step count."""
 
-from hst_jax.config.presets import TUNED, Changes
+from hst_jax.config.presets import TUNED, Changes, block_rates
 
 SIZES = ("tiny", "cpu", "gpu", "pod")
 
@@ -49,6 +49,7 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "mt_unet": _TINY_MT_UNET,
         "swin_unet": _TINY_MT_UNET,
         "best": _TINY_MT_UNET | {"model.final_width": 0},
+        "dinov2": {"model.width": 16, "model.taps": (1, 2), "model.map_width": 8},
         "unet": {"model.width": 4, "model.levels": 3},
     },
     "cpu": {
@@ -64,6 +65,12 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "mt_unet": _CPU_MT_UNET,
         "swin_unet": _CPU_MT_UNET,
         "best": _CPU_PRETRAINED | {"train.steps": 1100},
+        "dinov2": {
+            "data.size": 256,
+            "train.batch_size": 4,
+            "train.level_rates": block_rates(12, frozen=4),
+            "train.steps": 1500,
+        },
         "unet": {
             "model.width": 12,
             "data.size": 96,
@@ -82,6 +89,7 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "mt_unet": _TUNED_MT_UNET | {"train.steps": 3000},
         "swin_unet": _TUNED_MT_UNET | {"train.steps": 3000},
         "best": {"train.steps": 4000},
+        "dinov2": {"data.size": 384, "train.steps": 4000},
         "unet": {"model.width": 32, "train.steps": 3000, "train.learning_rate": 1e-3},
     },
 }

@@ -71,6 +71,10 @@ class SegmentationModel(Checked, kw_only=True):
     def parts(self) -> tuple[Encoder, Decoder]:
         raise NotImplementedError
 
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        return self.parts()[0].gains_from_bfloat16
+
     @nn.compact
     def __call__(
         self,

@@ -7,7 +7,7 @@ from pathlib import Path
 import huggingface_hub
 
 from hst_jax.cache import ensure_user_cache
-from hst_jax.config.presets import SWIN_TINY, SWIN_TINY_22K
+from hst_jax.config.presets import DINOV2_BASE, DINOV2_SMALL, SWIN_TINY, SWIN_TINY_22K
 from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.io.network import diagnose
@@ -17,6 +17,8 @@ FILE_NAME = "model.safetensors"
 HASHES = {
     SWIN_TINY: "a941acf68a76b365d67738d6c6dce4f0db3ea5224b7cff856d3f8f3753502d29",
     SWIN_TINY_22K: "ccf222293c0b68831517657388e1adbb58094d6cf7c65938abd37f7bf782aa1f",
+    DINOV2_SMALL: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    DINOV2_BASE: "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
 }
 
 

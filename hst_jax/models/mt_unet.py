@@ -13,8 +13,8 @@ from hst_jax.layers.deformable import DeformableBlock
 from hst_jax.layers.patches import PatchExpanding
 from hst_jax.layers.swin import SwinStage
 from hst_jax.models.base import Decoder, DropoutKeys, Head, SegmentationModel
-from hst_jax.models.encoders.base import Encoder, Maps
-from hst_jax.models.encoders.swin import LevelBlocks, SwinEncoder
+from hst_jax.models.encoders.base import Encoder, LevelBlocks, Maps
+from hst_jax.models.encoders.swin import SwinEncoder
 from hst_jax.models.encoders.swin_weights import SwinSlot
 from hst_jax.ops.grids import fold_patches, upsample
 

@@ -19,11 +19,13 @@ from hst_jax.models.base import SegmentationModel, options_of
 from hst_jax.models.hst_mrf import HSTMRF
 from hst_jax.models.mt_unet import MultiTransformerUNet
 from hst_jax.models.unet import UNet
+from hst_jax.models.vit import ViTSegmenter
 
 MODELS: dict[str, type[SegmentationModel]] = {
     "hst_mrf": HSTMRF,
     "mt_unet": MultiTransformerUNet,
     "unet": UNet,
+    "vit": ViTSegmenter,
 }
 OWN = "own"  # the name of a module that a spec cannot rebuild
 _UNTOLD = ("parent", "name", "dtype", "remat", "pretrained")
@@ -60,7 +62,7 @@ def build_model(
 
 
 def spec_of(model: nn.Module) -> dict[str, Any]:
-    """One of our three models can be rebuilt from it. Any other can only be known again."""
+    """One of our models can be rebuilt from it. Any other can only be known again."""
     if not isinstance(model, nn.Module):
         raise UserError(f"model= takes an instance of a Flax Linen module, not {model!r}.")
     pretrained = model.pretrained if isinstance(model, SegmentationModel) else ""

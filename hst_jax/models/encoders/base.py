@@ -1,5 +1,7 @@
 """All that decoders and the optimiser know of an encoder."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from hst_jax.errors import UserError
 from hst_jax.models.pretrained import ParamPath, Pretrained
 
 Maps = list[Float[Array, "b _ _ _"]]  # from the finest to the coarsest
+LevelBlocks = Callable[[Array, int], Array]  # from a map and its level to a map of the same shape
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
@@ -41,6 +44,11 @@ class Encoder(Checked, kw_only=True):
     @property
     def widths(self) -> tuple[int, ...]:
         raise NotImplementedError
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        """On a CPU, where only wide products do and all else pays for the conversions."""
+        return False
 
     def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Maps:
         raise NotImplementedError

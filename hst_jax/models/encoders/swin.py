@@ -1,6 +1,6 @@
 """The Swin Transformer (Liu et al., 2021) as an encoder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import flax.linen as nn
 from jaxtyping import Array, Float, PyTree
@@ -8,11 +8,9 @@ from jaxtyping import Array, Float, PyTree
 from hst_jax.layers.basic import layer_norm
 from hst_jax.layers.patches import PatchEmbedding, PatchMerging
 from hst_jax.layers.swin import SwinStage
-from hst_jax.models.encoders.base import Encoder, Maps
+from hst_jax.models.encoders.base import Encoder, LevelBlocks, Maps
 from hst_jax.models.encoders.swin_weights import SwinSlot, depth_in, load_swin
 from hst_jax.models.pretrained import ParamPath, Pretrained
-
-LevelBlocks = Callable[[Array, int], Array]  # from a map and its level to a map of the same shape
 
 
 class SwinEncoder(Encoder):

@@ -10,8 +10,13 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import PyTree
 
-from hst_jax.errors import UserError
-from hst_jax.models.pretrained import ParamPath, Pretrained, read_tensors
+from hst_jax.models.pretrained import (
+    ParamPath,
+    Pretrained,
+    read_tensors,
+    refuse_misfits,
+    with_colours,
+)
 
 # Each layer of a block: our name, Hugging Face's, timm's. timm keeps q, k and v in one matrix.
 _BLOCK_LAYERS = (
@@ -58,26 +63,11 @@ def load_swin(slots: Iterable[SwinSlot], params: PyTree, source: str) -> Pretrai
     timm = any(name.startswith("patch_embed.") for name in tensors)
     shapes = {path: array.shape for path, array in traverse_util.flatten_dict(params).items()}
 
-    arrays, used, problems = {}, set(), {}
-    for link in (link for slot in slots for link in _links(slot, timm)):
-        if link.path not in shapes:
-            continue
-        expected = _stored_shape(link, shapes[link.path])
-        tensor = tensors.get(link.tensor)
-        if tensor is None:
-            problems[link.tensor] = "is missing"
-        elif tensor.shape != expected:
-            problems[link.tensor] = f"has shape {tensor.shape}, but the model needs {expected}"
-        else:
-            arrays[link.path] = _convert(link, tensor, shapes[link.path])
-            used.add(link.tensor)
-    if problems:
-        lines = [f"  {name} {problem}" for name, problem in list(problems.items())[:5]]
-        raise UserError(
-            "\n".join([f"{source} does not fit the model in {len(problems)} tensors:", *lines])
-            + "\nGive Swin weights of the model's widths, heads and window, or set "
-            "--config.model.pretrained= to start from random weights."
-        )
+    links = [link for slot in slots for link in _links(slot, timm) if link.path in shapes]
+    needed = {link.tensor: _stored_shape(link, shapes[link.path]) for link in links}
+    refuse_misfits(source, tensors, needed, "Swin weights of the model's widths, heads and window")
+    arrays = {link.path: _convert(link, tensors[link.tensor], shapes[link.path]) for link in links}
+    used = set(needed)
     return Pretrained(arrays, len(used), sorted(_blocks_in(set(tensors)) - _blocks_in(used)))
 
 
@@ -125,9 +115,8 @@ def _stored_shape(link: _Link, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _convert(link: _Link, tensor: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if tensor.ndim == 4 and (channels := shape[0] // 16) != 3:
-        # Shared out evenly, so that a grey picture gives the same tokens in any number of channels.
-        tensor = np.repeat(tensor.sum(1, keepdims=True) / channels, channels, 1)
+    if tensor.ndim == 4:
+        tensor = with_colours(tensor, shape[0] // 16)
     if link.third is not None:
         tensor = np.split(tensor, 3)[link.third]
     if link.path[-1] == "kernel":
