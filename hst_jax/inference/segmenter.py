@@ -52,7 +52,8 @@ def _as_given(spec: dict[str, Any]) -> dict[str, Any]:
 
 def _members(stored: StoredWeights, flips: bool, own: nn.Module | None) -> list[Member]:
     """The model as it is, and under each flip that it trained with."""
-    dtype = sharding.inference_dtype(stored.precision)
+    model = build_model(stored.model, ClassMap.from_json(stored.classes).count, own=own)
+    dtype = sharding.inference_dtype(stored.precision, model)
     network = CompiledNetwork(forward_function(stored, dtype, own), stored.plan, dtype)
     variables = network.place(stored.variables)
 

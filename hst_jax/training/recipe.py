@@ -27,9 +27,10 @@ def make_trainer(
 ) -> Trainer:
     """`model` and `loss` are the user's own, where the settings stand for such."""
     compute = settings.compute
-    built = build_model(settings.model, classes, sharding.compute_dtype(compute.precision), model)
+    built = build_model(settings.model, classes, own=model)
     if isinstance(built, SegmentationModel):
-        built = built.clone(remat=compute.remat == "on")
+        dtype = sharding.compute_dtype(compute.precision, built)
+        built = built.clone(dtype=dtype, remat=compute.remat == "on")
 
     def share(path: ParamPath) -> float:
         is_ours = isinstance(built, SegmentationModel)

@@ -54,7 +54,7 @@ class Validator:
         self._slices = self._scored_slices(settings.train.validation_stride)
 
         model = trainer.model
-        dtype = sharding.inference_dtype(sharding.dtype_of(model))
+        dtype = sharding.inference_dtype(sharding.dtype_of(model), model)
         if isinstance(model, SegmentationModel):
             model = model.clone(dtype=dtype, remat=False)
         forward = functools.partial(class_logits, model, classes=classes.count)

@@ -85,7 +85,7 @@ def test_an_accelerators_batches_give_each_image_its_own_result(model, monkeypat
 @pytest.mark.parametrize("trained", ["float32", "bfloat16"])
 @pytest.mark.parametrize("device", ["float32", "bfloat16"])
 def test_bfloat16_needs_both_the_run_and_the_device(model, monkeypatch, trained, device):
-    monkeypatch.setattr(sharding, "compute_dtype", lambda: jax.numpy.dtype(device))
+    monkeypatch.setattr(sharding, "compute_dtype", lambda model: jax.numpy.dtype(device))
     rounded = Segmenter([dataclasses.replace(random_weights(), precision=trained)])
     ours, exact = (each.inspect(photograph(0)).probabilities for each in (rounded, model))
     assert np.array_equal(ours, exact) != (trained == device == "bfloat16")
