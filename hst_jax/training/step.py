@@ -170,9 +170,18 @@ class Trainer:
             checked = jax.tree.map(lambda x: x[(0,) * x.ndim], checked)
         total = optax.tree.sum((checked, batch_stats))  # finite only if all of its terms are
         finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm) & jnp.isfinite(total)
-        kept = jax.tree.map(
-            lambda new, old: jnp.where(finite, new, old).astype(old.dtype), updated, state
-        )
+
+        def keep(path: tuple[Any, ...], new: Array, old: Array) -> Array:
+            """A frozen parameter and its moments are handed on as they are, which costs no pass."""
+            names = tuple(key.key for key in path if isinstance(key, jax.tree_util.DictKey))
+            if path[0].name != "batch_stats" and names in frozen:
+                return old
+            return jnp.where(finite, new, old).astype(old.dtype)
+
+        frozen = {
+            p for p in traverse_util.flatten_dict(state.params) if self.frozen and self.frozen(p)
+        }
+        kept = jax.tree.map_with_path(keep, updated, state)
         skipped = jnp.where(finite, 0, state.skipped + 1)
         return (
             kept._replace(step=state.step + 1, skipped=skipped),
