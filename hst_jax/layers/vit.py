@@ -48,30 +48,41 @@ class TokenEmbedding(nn.Module):
         return jnp.concatenate([first, (x + positions).reshape(batch, -1, self.width)], 1)
 
 
-class ViTBlock(nn.Module):
-    """Pre-norm attention and MLP, each scaled by channel. The stream between them is float32."""
+class GlobalAttention(nn.Module):
+    """Every token attends to all. `grid` is the shape of those after the class token."""
 
-    grid: tuple[int, int]  # of the tokens after the first
+    grid: tuple[int, int]
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, x: Float[Array, "b t c"]) -> Float[Array, "b t c"]:
         width = x.shape[-1]
-
-        def scaled(name: str, update: Float[Array, "b t _"]) -> Float[Array, "b t c"]:
-            scale = self.param(f"{name}_scale", nn.initializers.ones, (width,))
-            return scale * linear(width, self.dtype, name)(update)
-
-        parts = linear(3 * width, self.dtype, "qkv")(vit_norm(self.dtype, "attention_norm")(x))
         query, key, value = (
             einops.rearrange(part, "b t (h d) -> b h t d", d=min(width, _HEAD_WIDTH))
-            for part in jnp.split(parts, 3, -1)
+            for part in jnp.split(linear(3 * width, self.dtype, "qkv")(x), 3, -1)
         )
         mixed, weights = attend(query, key, value)
-        whole = Windows(*self.grid, max(self.grid), False)
-        self.sow("intermediates", "windows", (whole, weights[:, None, :, 1:, 1:]))
-        x = x + scaled("attention_output", einops.rearrange(mixed, "b h t d -> b t (h d)"))
+        among_patches = weights[:, None, :, 1:, 1:]
+        among_patches /= among_patches.sum(-1, keepdims=True)
+        one_window = Windows(*self.grid, max(self.grid), False)
+        self.sow("intermediates", "windows", (one_window, among_patches))
+        return linear(width, self.dtype, "output")(einops.rearrange(mixed, "b h t d -> b t (h d)"))
+
+
+class ViTBlock(nn.Module):
+    """Pre-norm attention and MLP, each scaled by channel. The stream between them is float32."""
+
+    grid: tuple[int, int]
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b t c"]) -> Float[Array, "b t c"]:
+        width = x.shape[-1]
+        attention = GlobalAttention(self.grid, self.dtype, name="attention")
+        update = attention(vit_norm(self.dtype, "attention_norm")(x))
+        x = x + self.param("attention_scale", nn.initializers.ones, (width,)) * update
 
         hidden = linear(4 * width, self.dtype, "mlp_hidden")(vit_norm(self.dtype, "mlp_norm")(x))
         # In bfloat16 a CPU would round after each of GELU's operations, at twice the cost.
-        return x + scaled("mlp_output", gelu(hidden.astype(jnp.float32)))
+        update = linear(width, self.dtype, "mlp_output")(gelu(hidden.astype(jnp.float32)))
+        return x + self.param("mlp_scale", nn.initializers.ones, (width,)) * update

@@ -10,6 +10,7 @@ import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.lax import PrecisionLike
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -49,7 +50,9 @@ def _product(
 
 def _transposed(x: Float[Array, "*b m n"]) -> Float[Array, "*b n m"]:
     """Behind a barrier alone it would keep its old layout, which the bfloat16 kernel refuses."""
-    return _stored(x.mT.ravel()).reshape(x.mT.shape) if x.dtype == jnp.bfloat16 else x.mT
+    if x.dtype != jnp.bfloat16:
+        return x.mT
+    return with_layout_constraint(x.mT, Layout(tuple(range(x.ndim))))
 
 
 @jax.custom_vjp
@@ -97,7 +100,9 @@ def _transposed_product(
 ) -> Right:
     """leftᵀ @ product, transposing as few numbers as it can."""
     (m, k), n = left.shape[-2:], product.shape[-1]
-    if m * n + k * n < m * k:
+    # A weight's gradient is twice as wide as bfloat16, and the optimiser reads it three times.
+    cost = 1 if dtype == left.dtype else 6
+    if m * n + cost * k * n < m * k:
         return _transposed_product(product, left, dtype, precision).mT
     return _stored(_product(_stored(_transposed(left)), product, dtype, precision))
 

@@ -32,7 +32,8 @@ def batch_and_logits(weights):
 
 
 @pytest.mark.parametrize(
-    "presets", ["unet", *(pytest.param(m, marks=pytest.mark.full) for m in ("hst_mrf", "mt_unet"))]
+    "presets",
+    ["unet", *(pytest.param(m, marks=pytest.mark.full) for m in ("hst_mrf", "mt_unet", "dinov2"))],
 )
 def test_stablehlo_gives_the_models_logits(tmp_path, presets):
     weights, out = weights_file(tmp_path, presets), tmp_path / "new/model.stablehlo"
@@ -45,7 +46,8 @@ def test_stablehlo_gives_the_models_logits(tmp_path, presets):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("presets", "classes"), [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES), ("unet", BINARY)]
+    ("presets", "classes"),
+    [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES), ("unet", BINARY), ("dinov2", BINARY)],
 )
 def test_onnx_runs_without_jax_as_the_manual_shows(tmp_path, presets, classes):
     onnx = pytest.importorskip("onnx")

@@ -34,3 +34,15 @@ def test_windows_and_sampling_points_lie_where_the_geometry_says(tmp_path):
     assert [layer.weights.sum() for layer in layers.values()] == pytest.approx([1] * 7, abs=1e-5)
     with pytest.raises(UserError, match="outside the image"):
         hst_jax.attention_at(path, image, row=80, column=0)
+
+
+def test_a_vits_token_sees_every_patch(tmp_path):
+    spec = hst_jax.get_config("demo:dinov2,tiny").model.to_dict()
+    variables = {"params": random_params(build_model(spec, 2), np.zeros((1, 32, 48, 3), "f"))}
+    path, plan = tmp_path / "weights.safetensors", Plan(shape=(32, 48))
+    save_weights(path, StoredWeights(variables, spec, ClassMap.binary().to_json(), plan))
+    layers = hst_jax.attention_at(path, np.zeros((32, 48, 3), np.uint8), row=20, column=40)
+    assert list(layers) == ["block0", "block1"]
+    centres = [[y, x] for y in (7.5, 23.5) for x in (7.5, 23.5, 39.5)]
+    assert layers["block1"].points.tolist() == centres
+    assert layers["block1"].weights.sum() == pytest.approx(1)

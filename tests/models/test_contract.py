@@ -102,6 +102,7 @@ ENCODERS = [
     models.SwinEncoder(width=8, depths=(1, 0, 0), heads=(1, 1, 1), window=4),
     models.HSTEncoder(width=2, depths=(1, 0, 0), heads=(1, 1, 1), attention_width=0),
     models.UNetEncoder(width=4, levels=2, norm="batch"),
+    models.ViTEncoder(width=8, taps=(1,), map_width=4),
 ]
 
 
@@ -113,8 +114,9 @@ def test_an_encoder_gives_the_maps_that_it_states_to_any_decoder(encoder):
     assert [x.shape for x in maps] == [(2, 64 // n, 96 // n, width) for n, width in stated]
 
     odd = jax.ShapeDtypeStruct((2, 37, 50, 5), "float32")
-    for decoder in (models.UNetDecoder(), models.SCADecoder(), models.PatchConcatDecoder()):
-        model = models.EncoderDecoder(encoder, decoder, outputs=3)
+    decoders = models.UNetDecoder, models.SCADecoder, models.PatchConcatDecoder, models.LightDecoder
+    for decoder in decoders:
+        model = models.EncoderDecoder(encoder, decoder(), outputs=3)
         logits, variables = jax.eval_shape(model.init_with_output, key, odd)
         assert logits.shape == (2, 37, 50, 3)
         assert variables["params"].keys() == {"encoder", "decoder"}

@@ -6,7 +6,7 @@ import time
 import pytest
 from huggingface_hub import constants
 
-from hst_jax.config.presets import MODELS, SWIN_TINY
+from hst_jax.config.presets import DINOV2_BASE, MODELS, SWIN_TINY
 from hst_jax.errors import UserError
 from hst_jax.models import hub
 from hst_jax.models.pretrained import locate
@@ -33,7 +33,8 @@ def site(tmp_path, monkeypatch):
 
 
 def test_every_presets_weights_are_pinned():
-    assert {preset["model"]["pretrained"] for preset in MODELS.values()} - {""} == set(hub.HASHES)
+    named = {preset["model"]["pretrained"] for preset in MODELS.values()} - {""}
+    assert named | {DINOV2_BASE} == set(hub.HASHES)
 
 
 def test_other_weights_under_a_pinned_name_are_refused_also_from_the_cache(site):

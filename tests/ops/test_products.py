@@ -110,3 +110,31 @@ def test_only_code_tuned_for_a_cpu_differs_from_jaxs_own(op, plain, shapes, plat
     with tuned_for(mesh_on(platform)) if platform else contextlib.nullcontext():
         ours = gradient_program(op)
     assert (ours == gradient_program(plain)) == (platform != "cpu")
+
+
+@settings(max_examples=8)
+@given(*[st.sampled_from([1, 2, 7, 33, 130])] * 3)
+@example(130, 130, 33)
+def test_bfloat16_products_are_the_exact_ones_rounded_once(m, k, n):
+    def whole(*shape):
+        """Small whole numbers, whose products and sums float32 holds exactly."""
+        return np.random.default_rng(shape).integers(-4, 5, shape).astype(np.float32)
+
+    def results(function, *inputs):
+        values, backward = jax.vjp(function, *inputs)
+        return values, *backward(whole(2, m, n).astype(values.dtype))
+
+    x, kernel, bias, right = whole(2, m, k), whole(k, n), whole(n), whole(2, k, n)
+    narrow_x, narrow_right = x.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+    ours = jax.jit(
+        lambda x, kernel, bias, right: (
+            *results(project, x, kernel, bias),
+            *results(functools.partial(matmul, dtype=jnp.float32), x, right),
+        )
+    )(narrow_x, kernel, bias, narrow_right)
+    g = whole(2, m, n)
+    of_project = x @ kernel + bias, g @ kernel.T, (x.mT @ g).sum(0), g.sum((0, 1))
+    exact = *of_project, x @ right, g @ right.mT, x.mT @ g
+    assert [each.dtype.itemsize for each in ours] == [2, 2, 4, 4, 4, 2, 2]
+    for one, other in zip(ours, exact, strict=True):
+        np.testing.assert_array_equal(one, other.astype(one.dtype))

@@ -50,13 +50,15 @@ def load_dinov2(source: str, width: int, depth: int, channels: int) -> Pretraine
         qkv = (f"{block}.attention.attention.{part}" for part in ("query", "key", "value"))
         tree[f"block{i}"] = {
             "attention_norm": norm(f"{block}.norm1"),
-            "qkv": linear(width, width, *qkv),
-            "attention_output": linear(width, width, f"{block}.attention.output.dense"),
-            "attention_output_scale": take(f"{block}.layer_scale1.lambda1", width),
+            "attention": {
+                "qkv": linear(width, width, *qkv),
+                "output": linear(width, width, f"{block}.attention.output.dense"),
+            },
+            "attention_scale": take(f"{block}.layer_scale1.lambda1", width),
             "mlp_norm": norm(f"{block}.norm2"),
             "mlp_hidden": linear(width, 4 * width, f"{block}.mlp.fc1"),
             "mlp_output": linear(4 * width, width, f"{block}.mlp.fc2"),
-            "mlp_output_scale": take(f"{block}.layer_scale2.lambda1", width),
+            "mlp_scale": take(f"{block}.layer_scale2.lambda1", width),
         }
 
     spare = tensors.keys() - needed.keys() - {"embeddings.mask_token"}
