@@ -45,7 +45,9 @@ class TokenEmbedding(nn.Module):
         positions = bicubic(POSITIONS, columns) @ positions.reshape(rows, POSITIONS, -1)
         first = self.param("class_token", SWIN_INIT, (self.width,))
         first = jnp.broadcast_to(first, (batch, 1, self.width))
-        return jnp.concatenate([first, (x + positions).reshape(batch, -1, self.width)], 1)
+        return jnp.concatenate(
+            [first, (x + positions).reshape(batch, rows * columns, self.width)], 1
+        )
 
 
 class GlobalAttention(nn.Module):

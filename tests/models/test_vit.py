@@ -141,4 +141,5 @@ def test_the_encoder_is_dinov2_on_the_image_at_seven_eighths_of_its_size(source,
         pixels = torch.nn.functional.interpolate(pixels, scale_factor=7 / 8, mode="bilinear")
         states = dino(pixels.double(), output_hidden_states=True).hidden_states
         theirs = [dino.layernorm(states[block][:, 1:]).numpy() for block in model.taps]
-    np.testing.assert_allclose(jax.jit(tapped)(variables), theirs, atol=1e-3)
+    # In float32, transformers' own DINOv2-B is off by 8e-4 on this image.
+    np.testing.assert_allclose(jax.jit(tapped)(variables), theirs, atol=1e-4 * np.abs(theirs).max())

@@ -47,7 +47,7 @@ class ViTEncoder(Encoder, ViTEncoderOptions):
             if i + 1 in self.taps:
                 tapped.append(norm(x[:, 1:]))
         joined = linear(self.widths[-1], self.dtype, "joining")(jnp.concatenate(tapped, -1))
-        joined = layer_norm(self.dtype, "joined_norm")(joined).reshape(len(x), *grid, -1)
+        joined = layer_norm(self.dtype, "joined_norm")(joined).reshape(-1, *grid, self.widths[-1])
 
         fine = PatchEmbedding(self.map_width, self.dtype, name="stem_embedding")(images)
         fine = ConvNormRelu(self.map_width, 1, "group", train, self.dtype, name="stem_conv")(fine)
