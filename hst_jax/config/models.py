@@ -143,11 +143,6 @@ class UNetOptions:
             yield "model.skips must be concatenate or add."
 
 
-def logit_stride(model: Mapping[str, Any]) -> int:
-    """How many pixels lie between the logits that this `model` section computes."""
-    return 4 if model.get("final_width") == 0 else 1
-
-
 @dataclasses.dataclass(kw_only=True)
 class ViTEncoderOptions:
     """The defaults fit DINOv2-S.
@@ -190,6 +185,11 @@ class ViTOptions(ViTEncoderOptions):
             yield f"model.decoder must be light, patch_concat, sca or unet, not {self.decoder!r}."
         if not set(self.deformable) <= {0, 1, 2}:
             yield "model.deformable lists levels, from 0 to 2."
+
+
+def logit_stride(model: Mapping[str, Any]) -> int:
+    """How many pixels lie between the logits that this `model` section computes."""
+    return 4 if model["name"] == "vit" or model.get("final_width") == 0 else 1
 
 
 OPTIONS = {
