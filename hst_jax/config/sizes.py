@@ -65,11 +65,13 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "mt_unet": _CPU_MT_UNET,
         "swin_unet": _CPU_MT_UNET,
         "best": _CPU_PRETRAINED | {"train.steps": 1100},
+        # In equal time nine blocks learned as much as twelve, and they predict sooner.
         "dinov2": {
-            "data.size": 256,
+            "model.taps": (3, 5, 7, 9),
+            "data.size": 224,
             "train.batch_size": 4,
-            "train.level_rates": block_rates(12, frozen=4),
-            "train.steps": 1500,
+            "train.level_rates": block_rates(9, frozen=3),
+            "train.steps": 4000,
         },
         "unet": {
             "model.width": 12,
