@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Key, PyTree
 
 from hst_jax.errors import UserError
-from hst_jax.models.base import AUXILIARY
+from hst_jax.models.base import AUXILIARY, SegmentationModel
 
 COLLECTIONS = ("params", "batch_stats")  # all that a run keeps
 # The names by which Flax modules ask whether they train, with the value that says so.
@@ -83,6 +84,18 @@ def class_logits(
             f"the background. Give it {'1 output' if classes == 2 else f'{classes} outputs'}."
         )
     return logits[..., 1:] - logits[..., :1] if channels == 2 else logits
+
+
+def with_rounded_kernels(model: nn.Module, variables: PyTree, dtype: DTypeLike) -> PyTree:
+    """The pretrained kernels as each pass would round them, in an eighth of its time on a CPU."""
+    if not (isinstance(model, SegmentationModel) and model.gains_from_bfloat16):
+        return variables
+
+    def rounded(path: tuple[str, ...], array: Array) -> Array:
+        is_wide = path[-1] == "kernel" and model.pretrained_depth(path[1:]) is not None
+        return array.astype(dtype) if is_wide else array
+
+    return traverse_util.path_aware_map(rounded, variables)
 
 
 def _mode(model: nn.Module, training: bool, **others: Any) -> dict[str, Any]:

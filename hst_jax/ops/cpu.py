@@ -58,7 +58,7 @@ def _transposed(x: Float[Array, "*b m n"]) -> Float[Array, "*b n m"]:
 @jax.custom_vjp
 def project(x: Inputs, kernel: Matrix, bias: Bias) -> Outputs:
     """A linear layer in the input's dtype. The weights' gradients are not rounded to it."""
-    sums = _product(x, kernel.astype(x.dtype), kernel.dtype)
+    sums = _product(x, kernel.astype(x.dtype), jnp.promote_types(kernel.dtype, jnp.float32))
     return (sums if bias is None else sums + bias).astype(x.dtype)
 
 

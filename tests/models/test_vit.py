@@ -10,6 +10,7 @@ from flax import traverse_util
 from hst_jax import models
 from hst_jax.errors import UserError
 from hst_jax.layers.vit import bicubic
+from hst_jax.models.calling import with_rounded_kernels
 from hst_jax.ops.platforms import tuned_for
 from tests.models.checking import mesh_on, noise, random_params
 from tests.models.reference import normalise
@@ -100,6 +101,18 @@ def test_a_cpus_bfloat16_gradient_is_near_the_float32_one(decoder):
     exact = gradient(model)
     assert np.linalg.norm(rounded - exact) < 0.15 * np.linalg.norm(exact)
     assert ("decoder1_deformable" in params) == (decoder == "patch_concat")
+
+
+@pytest.mark.full
+def test_rounding_the_kernels_beforehand_changes_no_logit():
+    model = models.ViTSegmenter(taps=(1,), map_width=4, pretrained="dinov2", dtype=jnp.bfloat16)
+    images = noise(1, 32, 32, 3)
+    variables = {"params": random_params(model, images)}
+    rounded = with_rounded_kernels(model, variables, jnp.bfloat16)
+    assert sum(x.dtype == jnp.bfloat16 for x in jax.tree.leaves(rounded)) == 5
+    with tuned_for(mesh_on("cpu")):
+        apply = jax.jit(model.apply)
+        np.testing.assert_array_equal(apply(rounded, images), apply(variables, images))
 
 
 @pytest.mark.full
