@@ -22,7 +22,7 @@ from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
 from hst_jax.io.scans import Scan, read_scan, scan_from_array
-from hst_jax.models.calling import check_fits, class_logits, initial_variables
+from hst_jax.models.calling import check_fits, class_logits, initial_variables, with_rounded_kernels
 from hst_jax.models.registry import build_model, spec_of
 from hst_jax.runs.weights import StoredWeights, load_weights
 
@@ -55,7 +55,7 @@ def _members(stored: StoredWeights, flips: bool, own: nn.Module | None) -> list[
     model = build_model(stored.model, ClassMap.from_json(stored.classes).count, own=own)
     dtype = sharding.inference_dtype(stored.precision, model)
     network = CompiledNetwork(forward_function(stored, dtype, own), stored.plan, dtype)
-    variables = network.place(stored.variables)
+    variables = network.place(with_rounded_kernels(model, stored.variables, dtype))
 
     def logits(windows: Iterable[np.ndarray], flipped: tuple[int, ...]) -> Iterator[np.ndarray]:
         return map(_finite, network.logits(variables, windows, flipped))
