@@ -16,7 +16,7 @@ from hst_jax.io.scans import Scan
 Levels = UInt[np.ndarray, "slices rows columns channels"]
 Shape = tuple[int, ...]
 
-_DEVIATIONS = 4  # on each side of a standardised channel's mean, before it is clipped
+DEVIATIONS = 4  # on each side of a standardised channel's mean, before it is clipped
 _BAND_PIXELS = 2**24  # a larger slice becomes floats piece by piece
 _MEASURED_VALUES = 2**21
 
@@ -25,14 +25,26 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
     """The one resampling, slice by slice, so that only the result is ever whole."""
     axis, shape = slicing_axis(scan.shape, plan), working_shape(scan, plan)
     if not plan.intensity:
-        count = scan.values.shape[axis]
+        count, own = scan.values.shape[axis], scan.values.shape[-1]
+        if own > (1 if scan.is_volume else 4):
+            rules = ",".join([STANDARD] * own)
+            raise UserError(
+                f"{scan.name} has {own} channels, but the model takes what a viewer shows. To "
+                f"train on all of them, add --config.plan.intensity={rules}."
+            )
         return np.stack([_shown_levels(scan.shown(i, axis), shape) for i in range(count)])
     channels = _channels(scan, len(plan.intensity))
     levels = np.empty((scan.values.shape[axis], *shape, len(channels)), np.uint16)
     for channel, (values, rule) in enumerate(zip(channels, plan.intensity, strict=True)):
         window = standard_window(values) if rule == STANDARD else rule
         for index, plane in enumerate(np.moveaxis(values, axis, 0)):
-            levels[index, ..., channel] = np.rint(65535 * _resized(plane, shape, window))
+            # Rows that keep their height need no others, so few of them are floats at a time.
+            count = -(-4 * plane.size // _BAND_PIXELS) if len(plane) == shape[0] else 1
+            whole = (plane, levels[index, ..., channel])
+            for part, out in zip(
+                *(np.array_split(x, min(count, len(x))) for x in whole), strict=True
+            ):
+                out[:] = np.rint(65535 * _resized(part, out.shape, window))
     return levels
 
 
@@ -55,7 +67,7 @@ def as_slices(
     return mask[None] if mask.ndim == 2 else np.moveaxis(mask, plan.axis, 0)
 
 
-def in_plane(values: Sequence[float], axis: int) -> np.ndarray:
+def in_plane(values: Sequence[float] | np.ndarray, axis: int) -> np.ndarray:
     """The two of a case's lengths or spacings that lie in its slices."""
     return np.delete(values, axis) if len(values) == 3 else np.array(values)
 
@@ -83,7 +95,7 @@ def standard_window(values: Shaped[np.ndarray, "slices height width"]) -> tuple[
     inside = measured[measured != 0]
     if inside.size and inside.std() > 0 and inside.size < 0.75 * measured.size:
         measured = inside
-    mean, reach = measured.mean(), _DEVIATIONS * (measured.std() or 1)
+    mean, reach = measured.mean(), DEVIATIONS * (measured.std() or 1)
     return float(mean - reach), float(mean + reach)
 
 
@@ -105,6 +117,9 @@ def _channels(scan: Scan, count: int) -> list[Shaped[np.ndarray, "slices height 
 def _shown_levels(
     shown: Shaped[np.ndarray, "height width *rgb"], shape: Shape
 ) -> UInt[np.ndarray, "rows columns channels"]:
+    if shown.shape[:2] == shape and shown.dtype == np.uint8:  # as below, without the floats
+        image = np.atleast_3d(shown)
+        return image[..., :1] * np.uint16(257) if (image == image[..., :1]).all() else image
     image = np.atleast_3d(_resized(shown, shape))
     if np.abs(image - image[..., :1]).max() < 1e-6:
         return np.rint(image[..., :1] * 65535).astype(np.uint16)

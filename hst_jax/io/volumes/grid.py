@@ -66,6 +66,12 @@ class Grid:
         back = orientations.ornt_transform(_AS_STORED, self._turn)
         return orientations.apply_orientation(standard, back)
 
+    def locate(self, index: Sequence[float]) -> tuple[np.ndarray, np.ndarray | None]:
+        """A standard index as a stored one; and in mm to the head, back and left, if placed."""
+        place = self._standard @ [*index, 1]
+        stored = np.linalg.solve(self.affine, place)[:3]
+        return stored, place[:3] * self.unit if self.is_placed and self.unit else None
+
     def misfit(self, image: "Grid") -> str:
         """How this grid differs from an image's, in whatever axis order; empty if it does not."""
         if image.is_placed and not self.is_placed:
@@ -87,7 +93,7 @@ class Grid:
         if np.ptp(errors, axis=1).max() <= _TOLERANCE:
             shift = np.linalg.norm(image._standard @ errors[:, 0]) * (image.unit or 1)
             return f"its origin is {shift:.3g} mm from the image's"
-        if stretch.max() > _TOLERANCE and not np.allclose(self.spacing, image.spacing, 1e-4, 0):
+        if stretch.max() > _TOLERANCE and self.spacing != image.spacing:
             return f"its spacing is {dimensions(self.spacing)} mm, not {dimensions(image.spacing)}"
         return "its axes point in other directions"
 
