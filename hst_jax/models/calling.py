@@ -91,7 +91,7 @@ def with_rounded_kernels(model: nn.Module, variables: PyTree, dtype: DTypeLike) 
     if not (isinstance(model, SegmentationModel) and model.gains_from_bfloat16):
         return variables
 
-    def rounded(path: tuple[str, ...], array: Array) -> Array:
+    def rounded(path: tuple[Any, ...], array: Array) -> Array:
         is_wide = path[-1] == "kernel" and model.pretrained_depth(path[1:]) is not None
         return array.astype(dtype) if is_wide else array
 
