@@ -57,7 +57,7 @@ class Validator:
         self._pixel_type = "" if self._volumes else source.samples[0].scan().values.dtype.name
 
         model = trainer.model
-        dtype = sharding.inference_dtype(sharding.dtype_of(model))
+        dtype = sharding.inference_dtype(sharding.dtype_of(model), model)
         if isinstance(model, SegmentationModel):
             model = model.clone(dtype=dtype, remat=False)
         forward = functools.partial(class_logits, model, classes=classes.count)
