@@ -25,7 +25,7 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    chooser = argparse.ArgumentParser(prog="hst-jax", description="2D medical image segmentation.")
+    chooser = argparse.ArgumentParser(prog="hst-jax", description="Medical image segmentation.")
     commands = chooser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -12,7 +12,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool) -> N
         metavar="RUN",
         help="a run folder; several make an ensemble",
     )
-    parser.add_argument("--flips", action="store_true", help="average over four mirror images")
+    parser.add_argument("--flips", action="store_true", help="average over the run's own flips")
     parser.add_argument(
         "--batch-size", type=int, metavar="N", help="images held at once; changes no result"
     )
