@@ -21,6 +21,7 @@ from tests.environments import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # In the order in which one uses another's runs. Scaling needs other machines.
 JOBS = ("images", "volumes", "papers", "cross-validation", "deploying")
+FEWER = {"folds=5": "folds=2", " in 0 1 2;": " in 0 1;", "seeds=0,1,2": "seeds=0,1"}
 BENCHMARK_PAGES = ("CHANGELOG", "gpu-check", "performance", "results")  # with flags of their own
 
 
@@ -49,7 +50,9 @@ def test_keys_exist():
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     text = "\n".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"(?:`|--config\.)((?:{sections})\.\w+)", text))
-    assert {key for key in named - keys if not key.endswith((".json", ".txt", "tensors"))} == set()
+    assert {
+        key for key in named - keys if not key.endswith((".json", ".py", ".txt", ".csv"))
+    } == set()
 
 
 def test_flags_exist():
@@ -67,7 +70,8 @@ def commands(page):
     def unrolled(loop):
         return "".join(loop[3].replace(f"${loop[1]}", value) for value in loop[2].split())
 
-    script = re.sub(r"(?s)for (\w+) in ([^;]+); do\n(.*?)done", unrolled, "".join(blocks(page)))
+    script = re.sub("|".join(FEWER), lambda found: FEWER[found[0]], "".join(blocks(page)))
+    script = re.sub(r"(?s)for (\w+) in ([^;]+); do\n(.*?)done", unrolled, script)
     for line in re.findall(r"(?m)^ *hst-jax (.+)", script):
         words = shlex.split(line, comments=True)
         yield [each for word in words for each in sorted(glob.glob(word)) or [word]]
@@ -81,7 +85,8 @@ def shrunk(words):
     hst_jax.get_config(*specs, [word for word in words if word.startswith("--config.")])
     costly = ("--config=", "--config.train.minutes=", "--ablations", "--baselines")
     command, *rest = (word for word in words if not word.startswith(costly))
-    return [command, "--config=custom:unet,tiny", "--config.data.root=my_images", *rest]
+    tiny = ("--config=custom:unet,tiny", "--config.model.levels=1", "--config.data.root=my_images")
+    return [command, *tiny, *rest]
 
 
 def write_what_the_pages_name():

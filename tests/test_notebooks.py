@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 
+from tests.data.shapes_to_learn import volumes
 from tests.environments import ROOT, clone, empty_wheel, python_without_the_package
 from tests.training.running import write_data
 
@@ -56,9 +57,17 @@ def test_quick_start_resumes_from_drive_on_a_new_runtime(tmp_path):
 def test_own_images(tmp_path):
     write_data(tmp_path / "data", classes=3)
     settings = {"CONFIG": "custom:mt_unet,deformable_encoder,tiny", "DATA": str(tmp_path / "data")}
-    figures, _ = execute("own_images.ipynb", tmp_path, **settings)
+    figures, _ = execute("own_images.ipynb", tmp_path, MINUTES=0, **settings)
     assert figures == 3
     assert (tmp_path / "runs/own_images/eval/metrics.json").exists()
+
+
+@pytest.mark.full
+def test_own_volumes(tmp_path):
+    settings = {"CONFIG": "custom:unet,tiny", "DATA": str(volumes(tmp_path / "data"))}
+    figures, text = execute("own_images.ipynb", tmp_path, MINUTES=0.01, **settings)
+    assert figures == 1
+    assert "of the 0.01 minutes are left" in text
 
 
 def test_both_notebooks_install_alike():
