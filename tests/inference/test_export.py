@@ -35,7 +35,8 @@ def batch_and_logits(weights):
 
 
 @pytest.mark.parametrize(
-    "presets", ["unet", *(pytest.param(m, marks=pytest.mark.full) for m in ("hst_mrf", "mt_unet"))]
+    "presets",
+    ["unet", *(pytest.param(m, marks=pytest.mark.full) for m in ("hst_mrf", "mt_unet", "dinov2"))],
 )
 def test_stablehlo_gives_the_models_logits(tmp_path, presets):
     weights, out = weights_file(tmp_path, presets), tmp_path / "new/model.stablehlo"
@@ -47,7 +48,10 @@ def test_stablehlo_gives_the_models_logits(tmp_path, presets):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("presets", "classes"), [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES)])
+@pytest.mark.parametrize(
+    ("presets", "classes"),
+    [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES), ("dinov2", THREE_CLASSES)],
+)
 def test_onnx_gives_the_models_logits_and_labels(tmp_path, presets, classes):
     onnx, runtime = map(pytest.importorskip, ("onnx", "onnxruntime"))
     weights, out = weights_file(tmp_path, presets, classes), tmp_path / "model.onnx"
