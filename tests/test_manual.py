@@ -50,9 +50,7 @@ def test_keys_exist():
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     text = "\n".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"(?:`|--config\.)((?:{sections})\.\w+)", text))
-    assert {
-        key for key in named - keys if not key.endswith((".json", ".py", ".txt", ".csv"))
-    } == set()
+    assert named - keys <= {"data.json", "model.safetensors", "train.py", "train.txt"}
 
 
 def test_flags_exist():
