@@ -9,9 +9,9 @@ from hst_jax.models.registry import build_model
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators go by another rule")
 @pytest.mark.parametrize(
     ("presets", "flags", "dtype"),
-    [("dinov2,cpu", "avx512f avx512_bf16", "bfloat16"), ("dinov2,cpu", "amx_bf16", "bfloat16"),
-     ("dinov2,cpu", "avx2 avx512f", "float32"), ("dinov2,cpu", None, "float32"),
-     ("dinov2,tiny", "avx512_bf16", "float32"), ("mt_unet,cpu", "avx512_bf16", "float32")],
+    [("best,cpu", "avx512f avx512_bf16", "bfloat16"), ("best,cpu", "amx_bf16", "bfloat16"),
+     ("best,cpu", "avx2 avx512f", "float32"), ("best,cpu", None, "float32"),
+     ("best,tiny", "avx512_bf16", "float32"), ("mt_unet,cpu", "avx512_bf16", "float32")],
 )  # fmt: skip
 def test_a_cpu_takes_bfloat16_if_it_has_it_and_the_model_gains(
     monkeypatch, tmp_path, presets, flags, dtype

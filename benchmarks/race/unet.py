@@ -14,12 +14,12 @@ from benchmarks.race.peer import DEVICE, clock, make_fast, scores
 from benchmarks.race.settings import UNet as Settings
 from hst_jax.config.augmentation import Augmentation
 from hst_jax.config.data import DataSettings
-from hst_jax.config.plan import STANDARD, Plan
+from hst_jax.config.plan import DEVIATIONS, STANDARD, Plan
 from hst_jax.data.dataset import Dataset, Sample
 from hst_jax.data.pipeline import training_batches
 from hst_jax.data.prepare import prepare
 from hst_jax.data.sampling import Sampler
-from hst_jax.data.working import DEVIATIONS, working_levels
+from hst_jax.data.working import working_levels
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
 from hst_jax.io.images import as_fractions

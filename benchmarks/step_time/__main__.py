@@ -26,7 +26,7 @@ PAPER_INPUTS = {
     "cpu": {"hst_mrf": (256, 1), "mt_unet": (512, 1)},
     "gpu": {"hst_mrf": (512, 2), "mt_unet": (512, 8)},
 }
-SCALED = ("hst_mrf", "mt_unet", "best")  # best has no deformable attention
+SCALED = ("hst_mrf", "mt_unet", "swin")  # swin has no deformable attention
 TURN_SECONDS = 0.5
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from hst_jax.errors import UserError
 
 STANDARD = "standard"  # a channel's rule: by each case's own mean and deviation
+DEVIATIONS = 4.0  # below that mean, values are clipped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,11 +14,13 @@ class Plan:
     """The defaults are the papers': whole pictures in RGB, as a viewer shows them."""
 
     intensity: tuple[Any, ...] = ()  # for each channel, STANDARD or a (low, high); none: as shown
+    reach: float = DEVIATIONS  # above a standardised channel's mean, before it is clipped
     shape: tuple[int, ...] = ()  # of the model's input; none: the square of `data.size`
     crops: bool = False  # False: each slice is resized to `shape`
     spacing: tuple[float, ...] = ()  # with crops, the mm between working rows and between columns
     zoom: float = 1.0  # with crops, the scale of a case whose spacing is unknown or unused
     axis: int = 0  # of a volume, along which it is sliced
+    as_acquired: bool = False  # a volume with thick slices is sliced along those instead
     context: int = 0  # the neighbouring slices on each side, as further channels
     foreground: float = 0.0  # the share of training examples that is drawn from labelled pixels
 
@@ -27,6 +30,7 @@ class Plan:
         positive = all(isinstance(mm, int | float) and mm > 0 for mm in self.spacing)
         self._require("spacing", positive and len(self.spacing) in (0, 2), "two lengths in mm")
         self._require("zoom", 0 < self.zoom <= 8, "above 0, and at most 8")
+        self._require("reach", self.reach >= 1, "1 or more deviations")
         self._require("axis", self.axis in (0, 1, 2), "0 (axial), 1 (coronal) or 2 (sagittal)")
         self._require("context", 0 <= self.context <= 15, "from 0 to 15")
         self._require("foreground", 0 <= self.foreground <= 1, "from 0 to 1")

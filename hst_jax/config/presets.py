@@ -27,8 +27,8 @@ _HST_MRF_IMAGENET = _HST_MRF | {
     "swin_stem": True,
 }
 _NOT_DEFORMABLE = {"deformable_encoder": (), "deformable_decoder": ()}
-_BEST = _MT_UNET | _NOT_DEFORMABLE
-_BEST |= {
+_SWIN = _MT_UNET | _NOT_DEFORMABLE
+_SWIN |= {
     "pretrained": SWIN_TINY_22K,
     "depths": (2, 2, 6, 0),
     "decoder_depths": (0, 0, 0),
@@ -65,8 +65,8 @@ MODELS: dict[str, Changes] = {
     "mt_unet": {"model": _MT_UNET} | _SECOND_PAPER,
     "swin_unet": {"model": _MT_UNET | _NOT_DEFORMABLE | {"skips": "same"}} | _SECOND_PAPER,
     "unet": {"model": _UNET, "train.learning_rate": 3e-4},
-    "best": {"model": _BEST} | _FINE_TUNING | TUNED,
-    "dinov2": _DINOV2,
+    "swin": {"model": _SWIN} | _FINE_TUNING | TUNED,
+    "best": _DINOV2,
 }
 
 _HST_MRF_ABLATIONS: dict[str, Changes] = {

@@ -20,6 +20,7 @@ class Recipe:
     """The `train.*` keys."""
 
     epochs: int = 200
+    epoch_size: int = 0  # the examples in an epoch; 0: one from each training case
     steps: int = 0  # overrides epochs
     minutes: float = 0.0  # for the whole command; the steps are then set by timing a few
     patience: float = 0.0  # the share of the run without a gain on validation that ends it
@@ -40,7 +41,9 @@ class Recipe:
     pod_devices: int = 0  # the device count that the `pod` preset scaled the recipe for
 
     def length(self, training_images: int) -> int:
-        return self.steps or -(-self.epochs * training_images // self.batch_size)
+        return self.steps or -(
+            -self.epochs * (self.epoch_size or training_images) // self.batch_size
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -39,6 +39,12 @@ _TUNED_MT_UNET = TUNED | {"model.final_width": 0}
 _CPU_MT_UNET = _TUNED_MT_UNET | {"data.size": 112, "train.steps": 800}
 _GPU = {"data.size": 352, "train.batch_size": 16, "train.validations": 20}
 _GPU |= {"checkpoint.every_steps": 1000}  # a save takes as long as a hundred steps
+# For a few minutes on a CPU. In that time nine blocks learn as much as twelve, and predict sooner.
+QUICK_BEST: Changes = {
+    "model.taps": (3, 5, 7, 9),
+    "data.size": 224,
+    "train.level_rates": block_rates(9, frozen=3),
+}
 _DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400}
 
 _COMMON: dict[str, Changes] = {"tiny": _TINY, "cpu": _CPU, "gpu": _GPU}
@@ -48,8 +54,8 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "hst_mrf_imagenet": _TINY_HST_MRF,
         "mt_unet": _TINY_MT_UNET,
         "swin_unet": _TINY_MT_UNET,
-        "best": _TINY_MT_UNET | {"model.final_width": 0},
-        "dinov2": {"model.width": 16, "model.taps": (1, 2), "model.map_width": 8},
+        "swin": _TINY_MT_UNET | {"model.final_width": 0},
+        "best": {"model.width": 16, "model.taps": (1, 2), "model.map_width": 8},
         "unet": {"model.width": 4, "model.levels": 3},
     },
     "cpu": {
@@ -64,14 +70,12 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "hst_mrf_imagenet": _CPU_PRETRAINED | {"train.steps": 300},
         "mt_unet": _CPU_MT_UNET,
         "swin_unet": _CPU_MT_UNET,
-        "best": _CPU_PRETRAINED | {"train.steps": 1100},
-        # In equal time nine blocks learned as much as twelve, and they predict sooner.
-        "dinov2": {
-            "model.taps": (3, 5, 7, 9),
-            "data.size": 224,
+        "swin": _CPU_PRETRAINED | {"train.steps": 1100},
+        "best": {
+            "data.size": 256,
             "train.batch_size": 4,
-            "train.level_rates": block_rates(9, frozen=3),
-            "train.steps": 4000,
+            "train.level_rates": block_rates(12, frozen=6),
+            "train.steps": 2500,
         },
         "unet": {
             "model.width": 12,
@@ -90,8 +94,8 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "hst_mrf_imagenet": {"data.size": 224, "train.steps": 3000},
         "mt_unet": _TUNED_MT_UNET | {"train.steps": 3000},
         "swin_unet": _TUNED_MT_UNET | {"train.steps": 3000},
-        "best": {"train.steps": 4000},
-        "dinov2": {"data.size": 384, "train.steps": 4000},
+        "swin": {"train.steps": 4000},
+        "best": {"data.size": 384, "train.steps": 4000},
         "unet": {"model.width": 32, "train.steps": 3000, "train.learning_rate": 1e-3},
     },
 }

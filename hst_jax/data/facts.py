@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Shaped, UInt8
 
-from hst_jax.config.plan import Plan
+from hst_jax.config.plan import DEVIATIONS, Plan
 from hst_jax.console import track
 from hst_jax.data.dataset import Sample
-from hst_jax.data.working import as_slices, in_plane, standard_window
+from hst_jax.data.working import as_slices, in_plane, slicing_axis, standard_window, thick_axis
 from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
@@ -21,7 +22,7 @@ _CASES = (8, 32)  # measured: the fewest, and the most
 _PIXELS = 400_000_000  # beyond which the fewest must do
 _SLICES = 4  # of each class in a volume, on which shrinking is tried
 _GRIDS = tuple(round(8 * 2 ** (step / 2)) for step in range(19))  # cells along the longer side
-_THICK_SLICES = 1.5  # times the finest spacing
+_CASES_A_CLASS = 4
 _AIR = -400  # HU; no other scan has values so far below zero
 _CONSISTENT = 0.9  # the share of cases that makes a rule
 _UPRIGHT = 0.3  # unevenly lit retinas reach 0.2
@@ -32,6 +33,8 @@ class Channel(NamedTuple):
     modality: str  # "CT" also where only the values say so
     is_8_bit: bool
     window: tuple[float, float]  # the foreground's 0.5th and 99.5th percentiles, over the set
+    deviation: float  # of the median case
+    reach: float  # how many deviations the foreground's 99.5th percentile lies above the mean
     is_calibrated: bool  # standardising would not make the foreground's values agree much better
 
 
@@ -40,6 +43,7 @@ class Facts:
     cases: int
     is_volume: bool
     axis: int  # along which volumes are sliced
+    as_acquired: bool  # their thick slices lie along differing axes, which each then keeps
     slices: int  # in all
     spacing: tuple[float, ...]  # the median in a slice, in mm; none unless every case has one
     slice_distance: float  # in pixels; 0 for pictures
@@ -81,16 +85,27 @@ def measure(samples: Sequence[Sample], axis: int | None = None) -> Facts:
     """`axis` is that of the thickest slices, unless it is given."""
     chosen = _representatives(samples)
     is_volume = len(chosen[0].shape) == 3
-    spacings = [sample.spacing() for sample in chosen]
-    is_spaced = all(spacings)
-    steps = np.array(spacings if is_spaced else [np.ones(len(s.shape)) for s in chosen], float)
+    thick = [each for sample in samples if (each := thick_axis(sample.spacing())) is not None]
+    as_acquired = axis is None and len(set(thick)) > 1
+    if axis is None:
+        axis = statistics.mode(thick) if 2 * len(thick) > len(samples) else 0
+    slicing = Plan(axis=axis * is_volume, as_acquired=as_acquired)
+
+    def axis_of(sample: Sample) -> int:
+        return slicing_axis(sample.shape, sample.spacing(), slicing)
+
+    def slices_first(sample: Sample, values: Sequence[float]) -> list[float]:
+        return [values[axis_of(sample)] if is_volume else 1, *in_plane(values, axis_of(sample))]
+
+    is_spaced = all(sample.spacing() for sample in samples)
+    shapes = np.array([slices_first(sample, sample.shape) for sample in samples])
+    steps = np.ones(shapes.shape)
+    if is_spaced:
+        steps = np.array([slices_first(sample, sample.spacing() or ()) for sample in samples])
     step = np.median(steps, 0)
-    if axis is None or not is_volume:
-        axis = int(step.argmax()) if is_volume and step.max() > _THICK_SLICES * step.min() else 0
-    shape = np.median([sample.shape for sample in chosen] * steps / step, 0)
 
     largest = max(math.prod(sample.shape) for sample in chosen)
-    results = in_parallel(lambda sample: _measure(sample, axis), chosen, largest)
+    results = in_parallel(lambda sample: _measure(sample, axis_of(sample)), chosen, largest)
     cases = list(track(results, "Measuring the data", len(chosen)))
     labels = sorted({label for case in cases for label in case.outlines})
     classes = [[case.outlines[n] for case in cases if n in case.outlines] for n in labels]
@@ -99,11 +114,12 @@ def measure(samples: Sequence[Sample], axis: int | None = None) -> Facts:
     return Facts(
         cases=len(samples),
         is_volume=is_volume,
-        axis=axis,
-        slices=sum(sample.shape[axis] for sample in samples) if is_volume else len(samples),
-        spacing=tuple(in_plane(step, axis).tolist()) if is_spaced else (),
-        slice_distance=float(step[axis] / in_plane(step, axis).min()) if is_volume else 0.0,
-        shape=tuple(in_plane(shape, axis).tolist()),
+        axis=slicing.axis,
+        as_acquired=as_acquired,
+        slices=int(shapes[:, 0].sum()),
+        spacing=tuple(step[1:].tolist()) if is_spaced else (),
+        slice_distance=float(step[0] / step[1:].min()) if is_volume else 0.0,
+        shape=tuple(np.median(shapes * steps / step, 0)[1:].tolist()),
         channels=tuple(_channel(cases, n) for n in range(max(len(c.windows) for c in cases))),
         kept=tuple(np.min([np.ones(len(_GRIDS)), *kept], 0).tolist()),
         thickness=float(max(widths, default=1)),
@@ -113,14 +129,14 @@ def measure(samples: Sequence[Sample], axis: int | None = None) -> Facts:
 
 
 def _representatives(samples: Sequence[Sample]) -> list[Sample]:
-    """Evenly spread over the labelled cases, with one at least for each class."""
+    """Evenly spread over the labelled cases, with a few at least for each class."""
     pixels = np.array([sample.class_pixels for sample in samples])[:, 1:]
     labelled = np.flatnonzero(pixels.any(1)) if pixels.any() else np.arange(len(samples))
     affordable = _PIXELS // np.mean([math.prod(sample.shape) for sample in samples])
     chosen = set(_spread(labelled, int(np.clip(affordable, *_CASES))))
     for column in pixels.T:
-        if column.any() and not column[list(chosen)].any():
-            chosen.add(int(column.argmax()))
+        if column.any() and np.count_nonzero(column[list(chosen)]) < _CASES_A_CLASS:
+            chosen.update(_spread(np.flatnonzero(column), _CASES_A_CLASS))
     return [samples[index] for index in sorted(chosen)]
 
 
@@ -130,13 +146,14 @@ def _spread(items: Shaped[np.ndarray, " n"], count: int) -> list[int]:
 
 
 def _measure(sample: Sample, axis: int) -> _Measured:
-    scan, mask = sample.scan(), as_slices(sample.mask(), Plan(axis=axis))
+    scan, mask = sample.scan(), as_slices(sample.mask(), axis)
     values = np.moveaxis(scan.values, axis, 0)
     thinned = (slice(None), *[slice(None, None, -(-max(mask.shape[1:]) // _GRIDS[-1]))] * 2)
     values, mask = values[thinned], mask[thinned]
     channels = range(values.shape[-1])
     present = [n for n, pixels in enumerate(sample.class_pixels) if n and pixels]
-    foreground = values[(mask > 0) & (mask != IGNORE)] if present else values[0, 0]
+    labelled = (mask > 0) & (mask != IGNORE)
+    foreground = values[labelled] if labelled.any() else values[0, 0]
     has_air = [values[..., n].min() < _AIR for n in channels]
     told = itertools.zip_longest(has_air, scan.modalities, fillvalue="")
     middle = values[len(values) // 2, ..., 0].astype(np.float32)
@@ -181,19 +198,27 @@ def _channel(cases: list[_Measured], channel: int) -> Channel:
     """A grey picture among RGB ones stands for each colour."""
     values = [case.foreground[:, channel % len(case.windows)] for case in cases]
     low, high = np.array([case.windows[channel % len(case.windows)] for case in cases]).T
-    means = np.array([each.mean() if len(each) else 0 for each in values])
+    means = np.array([each.mean() for each in values])
     as_stored, standardised = means / np.median(high - low), (means - low) / (high - low)
+    deviations = (high - low) / (2 * DEVIATIONS)
+    peaks = [np.percentile(each, 99.5) for each in values] - (high + low) / 2
     names = [case.modalities[channel % len(case.windows)] for case in cases]
     return Channel(
         modality=max(sorted(set(names)), key=names.count),
         is_8_bit=all(case.is_8_bit for case in cases),
         window=tuple(np.percentile(np.concatenate(values), (0.5, 99.5)).tolist()),
+        deviation=float(np.median(deviations)),
+        reach=float(np.percentile(peaks / deviations, 90)),
         is_calibrated=bool(0.8 * as_stored.std() <= standardised.std()),
     )
 
 
 def _is_sided(cases: list[_Measured], labels: list[int], axis: int) -> bool:
-    """A class keeps to one side of the middle, or of another class."""
+    """A class keeps to one side of the middle, or of another class.
+
+    Among several classes a few cases suffice, as a needless rule costs less than a missing one.
+    """
+    fewest = 1 if len(labels) > 1 else min(_CASES_A_CLASS, len(cases))
     places = np.full((len(cases), len(labels) + 1), np.nan)
     places[:, -1] = 0
     for row, case in zip(places, cases, strict=True):
@@ -201,7 +226,7 @@ def _is_sided(cases: list[_Measured], labels: list[int], axis: int) -> bool:
             row[labels.index(label)] = outline.centre[axis]
     for first, second in itertools.combinations(places.T, 2):
         offsets = (first - second)[~np.isnan(first - second)]
-        is_telling = len(offsets) >= min(4, len(cases)) and abs(np.median(offsets)) > _ASIDE
+        is_telling = len(offsets) >= fewest and abs(np.median(offsets)) > _ASIDE
         if is_telling and max(np.mean(offsets > 0), np.mean(offsets < 0)) >= _CONSISTENT:
             return True
     return False

@@ -10,9 +10,10 @@ from hst_jax.config.augmentation import UPRIGHT
 from hst_jax.config.experiment import preset_keys
 from hst_jax.config.models import logit_stride
 from hst_jax.config.overrides import as_arguments
-from hst_jax.config.plan import STANDARD, Plan
+from hst_jax.config.plan import DEVIATIONS, STANDARD, Plan
 from hst_jax.config.presets import MODELS, Changes
 from hst_jax.config.settings import Settings
+from hst_jax.config.sizes import QUICK_BEST
 from hst_jax.data.facts import Channel, Facts
 
 MINUTES = 15.0
@@ -62,7 +63,7 @@ class Planner:
         self._choose_view()
         self._choose_intensity()
         self._choose_context()
-        if self.settings.model["name"] == "unet" and not setting.earlier_model:
+        if self.settings.model["name"] == "unet":
             self._shape_unet()
         self._choose_flips()
         self._choose_length()
@@ -87,8 +88,14 @@ class Planner:
         own = {k: x for k, x in self.settings.model.items() if f"model.{k}" in self._set}
         preset, reason = self._model_for(own)
         keys = preset_keys(preset, self._setting.size) if preset else {"model": self.settings.model}
-        if (earlier := self._setting.earlier_model) and not own.keys() - {"pretrained"}:
-            keys["model"] = earlier
+        earlier, presets = self._setting.earlier_model, set(self.settings.presets)
+        if keys["model"]["name"] == "vit" and not (own or earlier) and self._is_hurried():
+            keys |= QUICK_BEST
+        is_free = not presets & (MODELS.keys() - {"best"}) and not own.keys() - {"pretrained"}
+        if earlier and (is_free or earlier["name"] == keys["model"]["name"]):
+            keys = {key: value for key, value in keys.items() if not key.startswith("model.")}
+            keys["model"] = earlier | own
+            self._set |= {f"model.{key}" for key in earlier}
         keys["model"] = keys["model"] | own
         self._decide("model", {"model.name": keys["model"]["name"]}, reason, keys)
 
@@ -103,7 +110,7 @@ class Planner:
             return name * (
                 name in MODELS and name != default["name"]
             ), f"It is the one that {whose}."
-        if own.keys() - default.keys() or own == {"pretrained": ""}:
+        if own.keys() - default.keys() or own == {"pretrained": ""} or own.keys() == {"width"}:
             return "unet", "The keys that you set are those of a U-Net without pretrained weights."
         if own.keys() - MODELS["unet"]["model"].keys() or own.get("pretrained"):
             return "", "The keys that you set are this model's."
@@ -127,7 +134,8 @@ class Planner:
         crops = self.settings.plan.crops
         if "plan.crops" not in self._set:
             is_held = not is_unet and facts.kept_at(size / stride) >= _KEPT_WHOLE
-            crops = facts.is_volume or not (is_sized or is_held)
+            is_scaled = bool({"plan.zoom", "plan.spacing"} & self._set)
+            crops = facts.is_volume or is_scaled or not (is_sized or is_held)
         extent = np.multiply(facts.shape, facts.spacing or 1)
         if crops:
             longer = self._choose_resolution(stride)
@@ -151,15 +159,15 @@ class Planner:
         zoom = min(longer / native, max(stride / 2, 1))  # coarse logits are worth enlarging for
         if "plan.zoom" in self._set:
             zoom = self.settings.plan.zoom
-        keys: Changes = {"plan.zoom": round(zoom, 3)}
+        field = max(np.multiply(facts.shape, facts.spacing or 1))
+        if facts.spacing and "plan.spacing" in self._set and self.settings.plan.spacing:
+            zoom = field / min(self.settings.plan.spacing) / native
+        keys: Changes = {"plan.zoom": round(float(zoom), 3)}
         if facts.spacing:
-            pixel = max(np.multiply(facts.shape, facts.spacing)) / (zoom * native)
-            keys["plan.spacing"] = (float(f"{pixel:.4g}"),) * 2
+            keys["plan.spacing"] = (float(f"{field / (zoom * native):.4g}"),) * 2
         kept = facts.kept_at(zoom * native / stride) if zoom < stride else 1
         reason = f"At {zoom:.0%} of the median case's, the truth keeps a Dice of {kept:.2f}."
         self._decide("resolution", keys, reason)
-        if facts.spacing and (spacing := self.settings.plan.spacing):
-            return float(max(np.multiply(facts.shape, facts.spacing) / spacing))
         return zoom * native
 
     def _crop_sides(self, working: np.ndarray, is_unet: bool) -> tuple[int, ...]:
@@ -186,10 +194,19 @@ class Planner:
             rules, reason = (), "As a viewer shows them."
         elif len(rules) == 3 and is_picture and len(set(rules)) > 1:  # colours share one rule
             rules, reason = (STANDARD,) * 3, "Each case is standardised."
-        self._decide("intensity", {"plan.intensity": rules}, reason)
+        if is_picture and earlier and rules and len(earlier.intensity) in (1, 3):
+            rules = rules[:1] * len(earlier.intensity)
+        keys: Changes = {"plan.intensity": rules}
+        pairs = zip(facts.channels, rules, strict=False)
+        reach = max((channel.reach for channel, rule in pairs if rule == STANDARD), default=0)
+        if reach > DEVIATIONS:
+            keys["plan.reach"] = float(math.ceil(reach))
+            reason += f" The foreground reaches {reach:.0f} deviations above the mean."
+        self._decide("intensity", keys, reason)
 
     def _rule(self, channel: Channel) -> tuple[Any, str]:
-        if self.settings.data.window and not channel.is_8_bit:
+        is_meant = channel.modality == "CT" or all(c.modality != "CT" for c in self._facts.channels)
+        if self.settings.data.window and is_meant and not channel.is_8_bit:
             return self.settings.data.window, "data.window holds for every case."
         is_comparable = channel.is_calibrated and not (self._facts.is_volume or channel.modality)
         if channel.is_8_bit and (is_comparable or channel.modality == "CT"):
@@ -197,7 +214,7 @@ class Planner:
         if channel.modality != "CT" and not is_comparable:
             return STANDARD, "Each case is standardised, as its values are its own."
         low, high = channel.window
-        margin = max((high - low) / 4, 50 * (channel.modality == "CT"), 1e-3)
+        margin = max((high - low) / 4, channel.deviation / 8)
         name = "CT gets" if channel.modality else "Values agree between cases, so they get"
         window = tuple(float(f"{end:.5g}") for end in (low - margin, high + margin))
         return window, f"{name} one window for the set, about the foreground's values."
@@ -212,7 +229,11 @@ class Planner:
         if earlier:
             context = earlier.input_shape[-1] // (len(plan.intensity) or 3) // 2
             reason = "As many as the weights to fine-tune take."
-        self._decide("slices", {"plan.axis": facts.axis, "plan.context": context}, reason)
+        keys = {"plan.axis": facts.axis, "plan.context": context}
+        if facts.as_acquired:
+            keys["plan.as_acquired"] = True
+            reason += " The cases' thick slices lie along differing axes, so each keeps its own."
+        self._decide("slices", keys, reason)
 
     def _shape_unet(self) -> None:
         settings, means = self.settings, self._means
@@ -271,13 +292,14 @@ class Planner:
         unit *= max(settings.compute.micro_batches, 1)
         unshown: Changes = {"train.batch_size": math.ceil(train.batch_size / unit) * unit}
         unshown["train.cleanup"] = True
+        windows = math.prod(facts.shape) * plan.zoom**2 / math.prod(plan.shape) if plan.crops else 1
+        unshown["train.epoch_size"] = round(facts.slices * max(windows, 1))
         if {"train.steps", "train.epochs"} & self._set:
             steps = train.steps if "train.steps" in self._set else 0
             self._decide("length", {"train.steps": steps}, "It is as the config sets it.", unshown)
             return
-        windows = math.prod(facts.shape) * plan.zoom**2 / math.prod(plan.shape) if plan.crops else 1
         passes = 100 if settings.model["pretrained"] else 300
-        most = passes * facts.slices * max(windows, 1) / unshown["train.batch_size"]
+        most = passes * unshown["train.epoch_size"] / unshown["train.batch_size"]
         unshown |= {"train.steps": max(round(most), _FEWEST_STEPS), "train.validations": 10}
         keys = {"train.minutes": train.minutes or MINUTES, "train.patience": 0.5}
         reason = f"The steps that fit the time, up to {unshown['train.steps']} for this much data."

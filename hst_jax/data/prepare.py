@@ -19,7 +19,7 @@ from hst_jax.config.plan import Plan
 from hst_jax.console import track
 from hst_jax.data.dataset import Dataset, Sample
 from hst_jax.data.store import built_once, key_of, local_cache
-from hst_jax.data.working import Levels, working_labels, working_levels
+from hst_jax.data.working import Levels, slicing_axis, working_labels, working_levels
 from hst_jax.io.writing import is_remote
 from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
@@ -111,7 +111,8 @@ def _write(samples: list[Sample], split: str, plan: Plan, folder: Path) -> None:
         levels, mask = working_levels(sample.scan(), plan), sample.mask()
         if split == "validation":
             return [levels, np.frombuffer(zlib.compress(mask.tobytes(), 1), np.uint8)]
-        labels = working_labels(mask, levels.shape[1:3], plan)
+        axis = slicing_axis(sample.shape, sample.spacing(), plan)
+        labels = working_labels(mask, levels.shape[1:3], axis)
         return [levels, labels, _points(labels)]
 
     largest = max(math.prod(sample.shape) for sample in samples)

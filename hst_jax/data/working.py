@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float32, Shaped, UInt, UInt8
 
-from hst_jax.config.plan import STANDARD, Plan
+from hst_jax.config.plan import DEVIATIONS, STANDARD, Plan
 from hst_jax.errors import UserError
 from hst_jax.io.images import as_fractions, windowed
 from hst_jax.io.raster import MAX_PIXELS
@@ -16,14 +16,14 @@ from hst_jax.io.scans import Scan
 Levels = UInt[np.ndarray, "slices rows columns channels"]
 Shape = tuple[int, ...]
 
-DEVIATIONS = 4  # on each side of a standardised channel's mean, before it is clipped
+_THICK_SLICES = 1.5  # times the spacing within them
 _BAND_PIXELS = 2**24  # a larger slice becomes floats piece by piece
 _MEASURED_VALUES = 2**21
 
 
 def working_levels(scan: Scan, plan: Plan) -> Levels:
     """The one resampling, slice by slice, so that only the result is ever whole."""
-    axis, shape = slicing_axis(scan.shape, plan), working_shape(scan, plan)
+    axis, shape = slicing_axis(scan.shape, scan.spacing, plan), working_shape(scan, plan)
     if not plan.intensity:
         count, own = scan.values.shape[axis], scan.values.shape[-1]
         if own > (1 if scan.is_volume else 4):
@@ -36,7 +36,7 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
     channels = _channels(scan, len(plan.intensity))
     levels = np.empty((scan.values.shape[axis], *shape, len(channels)), np.uint16)
     for channel, (values, rule) in enumerate(zip(channels, plan.intensity, strict=True)):
-        window = standard_window(values) if rule == STANDARD else rule
+        window = standard_window(values, plan.reach) if rule == STANDARD else rule
         for index, plane in enumerate(np.moveaxis(values, axis, 0)):
             # Rows that keep their height need no others, so few of them are floats at a time.
             count = -(-4 * plane.size // _BAND_PIXELS) if len(plane) == shape[0] else 1
@@ -49,22 +49,30 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
 
 
 def working_labels(
-    labels: UInt8[np.ndarray, "*slices height width"], shape: Shape, plan: Plan
+    labels: UInt8[np.ndarray, "*slices height width"], shape: Shape, axis: int
 ) -> UInt8[np.ndarray, "count rows columns"]:
     size, nearest = shape[::-1], cv2.INTER_NEAREST_EXACT
-    planes = as_slices(labels, plan)
+    planes = as_slices(labels, axis)
     return np.stack([cv2.resize(plane, size, interpolation=nearest) for plane in planes])
 
 
-def slicing_axis(shape: Shape, plan: Plan) -> int:
+def slicing_axis(shape: Shape, spacing: Sequence[float] | None, plan: Plan) -> int:
+    if plan.as_acquired and len(shape) == 3 and (thickest := thick_axis(spacing)) is not None:
+        return thickest
     return plan.axis if len(shape) == 3 else 0
 
 
+def thick_axis(spacing: Sequence[float] | None) -> int | None:
+    """That of a volume's slices, if its spacing shows it."""
+    is_shown = spacing and len(spacing) == 3 and max(spacing) > _THICK_SLICES * sorted(spacing)[1]
+    return int(np.argmax(spacing or 0)) if is_shown else None
+
+
 def as_slices(
-    mask: Shaped[np.ndarray, "*slices height width"], plan: Plan
+    mask: Shaped[np.ndarray, "*slices height width"], axis: int
 ) -> Shaped[np.ndarray, "count rows columns"]:
-    """A view of a picture's or a volume's mask as the plan's stack of slices."""
-    return mask[None] if mask.ndim == 2 else np.moveaxis(mask, plan.axis, 0)
+    """A view of a picture's or a volume's mask as a stack of slices."""
+    return mask[None] if mask.ndim == 2 else np.moveaxis(mask, axis, 0)
 
 
 def in_plane(values: Sequence[float] | np.ndarray, axis: int) -> np.ndarray:
@@ -75,11 +83,11 @@ def in_plane(values: Sequence[float] | np.ndarray, axis: int) -> np.ndarray:
 def working_shape(scan: Scan, plan: Plan) -> Shape:
     if not plan.crops:
         return plan.shape
-    zoom = np.array(plan.zoom)
+    zoom, axis = np.array(plan.zoom), slicing_axis(scan.shape, scan.spacing, plan)
     if plan.spacing and scan.spacing:
-        zoom = in_plane(scan.spacing, plan.axis) / plan.spacing
-    shape = np.maximum(np.rint(in_plane(scan.shape, plan.axis) * zoom), 1)
-    pixels = shape.prod() * scan.values.shape[slicing_axis(scan.shape, plan)]
+        zoom = in_plane(scan.spacing, axis) / plan.spacing
+    shape = np.maximum(np.rint(in_plane(scan.shape, axis) * zoom), 1)
+    pixels = shape.prod() * scan.values.shape[axis]
     if pixels > max(MAX_PIXELS, 4 * np.prod(scan.shape)):
         raise UserError(
             f"{scan.name} would have {pixels / 1e6:.0f} million pixels at the working resolution. "
@@ -88,15 +96,17 @@ def working_shape(scan: Scan, plan: Plan) -> Shape:
     return tuple(shape.astype(int).tolist())
 
 
-def standard_window(values: Shaped[np.ndarray, "slices height width"]) -> tuple[float, float]:
-    """About the mean. A blanked surround, as of a brain or a retina, is left out of it."""
+def standard_window(
+    values: Shaped[np.ndarray, "slices height width"], reach: float = DEVIATIONS
+) -> tuple[float, float]:
+    """About the mean. Zeros are left out of it, as they are the blanked surround of many scans."""
     step = int(np.ceil((values.size / _MEASURED_VALUES) ** 0.5))
     measured = values[:, ::step, ::step].astype(np.float64)
     inside = measured[measured != 0]
-    if inside.size and inside.std() > 0 and inside.size < 0.75 * measured.size:
+    if inside.size and inside.std() > 0:
         measured = inside
-    mean, reach = measured.mean(), DEVIATIONS * (measured.std() or 1)
-    return float(mean - reach), float(mean + reach)
+    mean, deviation = measured.mean(), measured.std() or 1
+    return float(mean - DEVIATIONS * deviation), float(mean + reach * deviation)
 
 
 def with_context(index: int, count: int, plan: Plan) -> list[int]:

@@ -104,6 +104,8 @@ def _training_type(stored: StoredWeights) -> str:
 def _notes(stored: StoredWeights) -> Iterator[str]:
     if stored.volumes:
         yield "The axes must point to the head, the back and the patient's left (ITK's LPS)."
+    if stored.plan.as_acquired:
+        yield f"Then move the axis of a volume's thick slices to place {stored.plan.axis}."
     if takes_spacing(stored):
         yield "Where the image has a spacing, also give `spacing`: float64, the mm along each axis."
     if removals := (stored.cleanup or Cleanup()).removals(stored.classes["names"]):

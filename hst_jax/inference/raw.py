@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hst_jax.config.plan import STANDARD
-from hst_jax.data.working import DEVIATIONS
+from hst_jax.config.plan import DEVIATIONS, STANDARD
 from hst_jax.inference.windows import OVERLAP, SIGMA
 from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights
@@ -87,18 +86,18 @@ class RawModel:
         def average(x: Array) -> Array:  # axis by axis: a float32 sum of millions goes astray
             return xp.mean(xp.mean(xp.mean(x, 2), 1), 0)
 
-        def moments(weights: Array) -> tuple[Array, Array, Array]:
+        def moments(weights: Array) -> tuple[Array, Array]:
             share = xp.maximum(average(weights), 1e-12)
             mean = average(values) / share  # what has no weight is 0
             apart = (values - mean) * weights
-            return share, mean, xp.sqrt(average(apart * apart) / share)
+            return mean, xp.sqrt(average(apart * apart) / share)
 
-        share, *inside = moments(xp.asarray(xp.abs(values) > 0, F32))
-        _, *whole = moments(values * 0 + 1)
-        is_blanked = (share < 0.75) & (inside[1] > 1e-6 * xp.abs(inside[0]))
+        inside = moments(xp.asarray(xp.abs(values) > 0, F32))
+        whole = moments(values * 0 + 1)
+        is_blanked = inside[1] > 1e-6 * xp.abs(inside[0])
         mean, deviation = (xp.where(is_blanked, *pair) for pair in zip(inside, whole, strict=True))
-        reach = DEVIATIONS * xp.where(deviation > 0, deviation, 1)
-        return mean - reach, mean + reach
+        deviation = xp.where(deviation > 0, deviation, 1)
+        return mean - DEVIATIONS * deviation, mean + self.stored.plan.reach * deviation
 
     def _shown(self, values: Array, dtype: np.dtype) -> tuple[Array, Array]:
         """As io/images.py shows an array."""

@@ -141,7 +141,9 @@ class Segmenter:
         plans = {member.plan for member in self._members}
         stacks = {plan: spilled(working_levels(scan, plan)) for plan in plans}
         slices = {plan: Slices(levels, range(len(levels))) for plan, levels in stacks.items()}
-        return Case(slices, scan.shape, slicing_axis(scan.shape, self.plan), scan.spacing)
+        return Case(
+            slices, scan.shape, slicing_axis(scan.shape, scan.spacing, self.plan), scan.spacing
+        )
 
     def stream_working(
         self, cases: Iterable[Case], batch_size: int | None = None
@@ -176,6 +178,7 @@ def load(
             "classes": tuple(ClassMap.from_json(each.classes).names),
             "window": tuple(each.window),
             "plan.axis": each.plan.axis,
+            "plan.as_acquired": each.plan.as_acquired,
         }
         for each in members
     ]

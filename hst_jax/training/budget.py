@@ -20,6 +20,7 @@ MOST_TIMED = 1000
 _TIMED_SECONDS = 3.0
 _FEWEST_STEPS = 10
 _USED = 0.93  # of the time; the rest is for the journal, saves and the end
+_LEAST_TRAINING = 0.4  # of the budget, however long preparing the data took
 _VALIDATING = 0.08  # of the time, at most
 _FEWEST_VALIDATIONS = 3  # beyond which slices are left out instead
 _FEWEST_SLICES = 32
@@ -36,7 +37,8 @@ class Budget(NamedTuple):
         """With the steps that fit, and as much validation, of so many slices, as is affordable."""
         times = [step_seconds, validation_seconds, time.monotonic() - self.deadline]
         step_seconds, validation_seconds, overdue = map(max, zip(*hosts.gather(times), strict=True))
-        train, left = settings.train, max(-overdue * _USED, 1)
+        train = settings.train
+        left = _USED * max(-overdue, least := _LEAST_TRAINING * 60 * train.minutes)
         affordable = _VALIDATING * left / validation_seconds
         validations, thinning = train.validations, 1
         if "train.validations" not in self.chosen:
@@ -45,10 +47,12 @@ class Budget(NamedTuple):
             thinning = min(math.ceil(validations / affordable), max(slices // _FEWEST_SLICES, 1))
         left -= (validations + 2 * train.cleanup) * validation_seconds / thinning
         steps = int(min(max(left / step_seconds, _FEWEST_STEPS), self.most_steps))
-        say(
-            f"A step takes {step_seconds:.3f} s, and {max(-overdue, 0) / 60:.1f} of the "
-            f"{train.minutes:g} minutes are left."
-        )
+        say(f"A step takes {step_seconds:.3f} s.")
+        if -overdue < least:
+            say(
+                f"Getting ready took {train.minutes + overdue / 60:.1f} of the {train.minutes:g} "
+                f"minutes. Training still gets {least / 60:.1f}, so the command will take longer."
+            )
         stride = train.validation_stride * thinning
         keys = {"steps": steps, "validations": validations, "validation_stride": stride}
         return settings.with_keys({f"train.{key}": value for key, value in keys.items()})

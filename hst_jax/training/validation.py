@@ -1,7 +1,6 @@
 """Scoring the validation images as `eval.py` would, and keeping the best weights."""
 
 import functools
-import itertools
 import time
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -17,7 +16,7 @@ from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.data.class_map import ClassMap
 from hst_jax.data.prepare import PreparedSplit
-from hst_jax.data.working import as_slices, in_plane
+from hst_jax.data.working import as_slices, in_plane, slicing_axis
 from hst_jax.errors import UserError
 from hst_jax.inference.network import CompiledNetwork
 from hst_jax.inference.prediction import Prediction
@@ -53,6 +52,7 @@ class Validator:
         self._source = source
         self._classes = classes
         self._path = folder / FILE_NAME
+        self._fullest: dict[int, int] = {}
         self._volumes = len(source.samples[0].shape) == 3
         self._pixel_type = "" if self._volumes else source.samples[0].scan().values.dtype.name
 
@@ -103,14 +103,23 @@ class Validator:
         add_cleanup(self._path, range(0, len(self._source), stride), whole)
 
     def _scored_slices(self) -> list[Scored]:
-        """Every so many slices, counting on through the cases."""
-        stride = self.settings.train.validation_stride
-        counts = [len(self._source.levels(case)) for case in range(len(self._source))]
-        starts = itertools.accumulate(counts, initial=0)
-        ranges = (
-            range(-start % stride, n, stride) for start, n in zip(starts, counts, strict=False)
-        )
-        return [(case, indices) for case, indices in enumerate(ranges) if indices]
+        """Every so many pictures, or slices of each volume."""
+        stride, cases = self.settings.train.validation_stride, range(len(self._source))
+        if not self._volumes:
+            return [(case, range(1)) for case in cases[::stride]]
+        firsts = (self._fullest_slice(case) % stride if stride > 1 else 0 for case in cases)
+        return [(n, range(i, len(self._source.levels(n)), stride)) for n, i in enumerate(firsts)]
+
+    def _fullest_slice(self, case: int) -> int:
+        """It is always scored, or a small lesion might never be."""
+        if case not in self._fullest:
+            truth = as_slices(self._source.truth(case), self._axis(case))
+            self._fullest[case] = int(((truth > 0) & (truth != IGNORE)).sum((1, 2)).argmax())
+        return self._fullest[case]
+
+    def _axis(self, case: int) -> int:
+        sample = self._source.samples[case]
+        return slicing_axis(sample.shape, sample.spacing(), self._plan)
 
     def _windows(self, scored: list[Scored]) -> int:
         levels = self._source.levels
@@ -134,14 +143,14 @@ class Validator:
         cases = (
             Case(
                 {plan: Slices(source.levels(case), indices)},
-                (len(indices), *in_plane(source.samples[case].shape, plan.axis).tolist()),
+                (len(indices), *in_plane(source.samples[case].shape, self._axis(case)).tolist()),
             )
             for case, indices in scored
         )
         members = [Member(network, plan, self._network.batch_size)]
         predictions = predict_cases(members, self._classes.count, cases)
         for (case, indices), prediction in zip(scored, predictions, strict=True):
-            yield prediction, as_slices(source.truth(case), plan)[indices]
+            yield prediction, as_slices(source.truth(case), self._axis(case))[indices]
 
     def _save(self, step: int, variables: Any, dice: float) -> None:
         source = self.settings.model["pretrained"]  # weights are shared, so they hold no path

@@ -1,5 +1,6 @@
 import json
 
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,7 +15,7 @@ from hst_jax.config.settings import Settings
 from hst_jax.data.working import working_levels
 from hst_jax.training.planning import planned
 from tests.data import shapes_to_learn as sets
-from tests.data.builders import load
+from tests.data.builders import load, samples
 
 
 def plan_for(root, *keys, spec="custom"):
@@ -67,10 +68,10 @@ def test_a_class_is_never_mirrored_into_its_twin(tmp_path, labels):
 def test_one_tissue_reads_the_same_in_every_ct_slice(tmp_path):
     root = sets.ct_slices(tmp_path)
     plan = plan_for(root, "plan.shape=128,128").full_plan
-    samples = load(root, duplicate_threshold=1)
+    dataset = load(root, duplicate_threshold=1)
     means = [
         working_levels(sample.scan(), plan)[0][sample.mask() > 0].mean() / 65535
-        for sample in samples.splits["train"]
+        for sample in dataset.splits["train"]
     ]
     assert np.ptp(means) < 0.01
     assert np.mean(means) == pytest.approx(0.5, abs=0.05)
@@ -133,3 +134,47 @@ def test_check_shows_the_plan_that_training_takes(lines, tmp_path, capsys):
     for decision in plan.values():
         assert decision["reason"] in " ".join(shown.split())
         assert decision["keys"] == json.loads(json.dumps({k: flat[k] for k in decision["keys"]}))
+
+
+def test_oblique_stacks_are_each_sliced_as_acquired(tmp_path):
+    sets.volumes(tmp_path / "a", (3, 1, 1), count=6)
+    sets.volumes(tmp_path / "b", (1, 3, 1), count=6)
+    plan = plan_for(tmp_path, "data.use_groups=false").full_plan
+    cases = samples(load(tmp_path, duplicate_threshold=1, use_groups=False))
+    assert {len(working_levels(case.scan(), plan)) for case in cases} == {30 // 3, 28 // 3}
+
+
+def rescaled(root, change):
+    for path in (root / "images").iterdir():
+        image, mask = (nibabel.load(root / kind / path.name) for kind in ("images", "labels"))
+        values = change(image.get_fdata(), mask.get_fdata()).astype("f4")
+        nibabel.save(nibabel.Nifti1Image(values, image.affine), path)
+    return root
+
+
+def foreground_levels(root):
+    plan, case = plan_for(root).full_plan, load(root, duplicate_threshold=1).splits["train"][0]
+    return working_levels(case.scan(), plan)[case.mask() > 0] / 65535
+
+
+def test_a_hot_spot_is_not_clipped_to_white(tmp_path):
+    def hot(values, mask):
+        values.flat[np.flatnonzero(mask)[:10]] *= np.linspace(3, 12, 10)
+        return values
+
+    assert np.mean(foreground_levels(rescaled(sets.volumes(tmp_path), hot)) == 1) < 0.005
+
+
+def test_a_ct_that_is_not_in_hounsfield_units_keeps_its_contrast(tmp_path):
+    root = rescaled(sets.volumes(tmp_path, is_ct=True), lambda values, _: values / 2000 + 0.5)
+    for kind in ("images", "labels"):
+        for path in (root / kind).rename(root / f"{kind}Tr").iterdir():
+            path.rename(str(path).replace(".nii", "_0000.nii" if kind == "images" else ".nii"))
+    (root / "dataset.json").write_text(json.dumps({"channel_names": {"0": "CT"}}))
+    assert plan_for(root).plan.intensity != (STANDARD,)
+    assert np.ptp(foreground_levels(root)) > 0.4
+
+
+def test_an_epoch_of_volumes_counts_their_slices(tmp_path):
+    train = plan_for(sets.volumes(tmp_path), "train.epochs=100", "train.batch_size=8").train
+    assert train.length(8) == 100 * 8 * 8 / 8  # eight cases of eight slices

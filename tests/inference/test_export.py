@@ -36,7 +36,7 @@ def batch_and_logits(weights):
 
 @pytest.mark.parametrize(
     "presets",
-    ["unet", *(pytest.param(m, marks=pytest.mark.full) for m in ("hst_mrf", "mt_unet", "dinov2"))],
+    ["unet", *(pytest.param(m, marks=pytest.mark.full) for m in ("hst_mrf", "mt_unet", "best"))],
 )
 def test_stablehlo_gives_the_models_logits(tmp_path, presets):
     weights, out = weights_file(tmp_path, presets), tmp_path / "new/model.stablehlo"
@@ -50,7 +50,7 @@ def test_stablehlo_gives_the_models_logits(tmp_path, presets):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("presets", "classes"),
-    [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES), ("dinov2", THREE_CLASSES)],
+    [("hst_mrf", BINARY), ("mt_unet", THREE_CLASSES), ("best", THREE_CLASSES)],
 )
 def test_onnx_gives_the_models_logits_and_labels(tmp_path, presets, classes):
     onnx, runtime = map(pytest.importorskip, ("onnx", "onnxruntime"))

@@ -79,7 +79,9 @@ def test_labels_are_those_of_predict(kind, height, width, classes):
 
     levels = working_levels(scan, plan)
     case = Case(
-        {plan: Slices(levels, range(len(levels)))}, scan.shape, slicing_axis(scan.shape, plan)
+        {plan: Slices(levels, range(len(levels)))},
+        scan.shape,
+        slicing_axis(scan.shape, scan.spacing, plan),
     )
     member = Member(network, plan, 1, stored.cleanup or Cleanup())
     expected = next(predict_cases([member], classes, [case])).labels

@@ -37,7 +37,7 @@ def test_windows_and_sampling_points_lie_where_the_geometry_says(tmp_path):
 
 
 def test_a_vits_token_sees_every_patch(tmp_path):
-    spec = hst_jax.get_config("demo:dinov2,tiny").model.to_dict()
+    spec = hst_jax.get_config("demo:best,tiny").model.to_dict()
     variables = {"params": random_params(build_model(spec, 2), np.zeros((1, 32, 48, 3), "f"))}
     path, plan = tmp_path / "weights.safetensors", Plan(shape=(32, 48))
     save_weights(path, StoredWeights(variables, spec, ClassMap.binary().to_json(), plan))

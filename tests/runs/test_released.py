@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import hst_jax
-from hst_jax.config.presets import MODELS
 from hst_jax.runs.folder import Run
 from tests.inference.stored import photograph
 from tests.training.running import losses
@@ -20,6 +19,7 @@ from tests.training.running import losses
 pytestmark = pytest.mark.full
 
 RELEASED = "3de671a"
+MODELS = ("hst_mrf", "hst_mrf_imagenet", "mt_unet", "swin_unet", "unet", "best")  # that it has
 KEYS = ["--config.train.steps=12", "--config.train.validations=4"]
 # Stops a run by a signal, keeps a copy as "unfinished", and runs on to the end.
 PROGRAM = """

@@ -36,13 +36,13 @@ def test_clipping_is_as_optaxs(scale):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("preset", ["best", "mt_unet"])
+@pytest.mark.parametrize("preset", ["swin", "mt_unet"])
 def test_updates_are_pytorchs_adamw_with_a_group_for_each_rate(preset):
     import torch
 
     changes = ["model.pretrained=swin", "train.steps=6", "train.level_rates=0,0.25"]
     optimizer = trainer(f"demo:{preset},tiny", *changes).optimizer
-    slowed, betas = {"best": (0.5, (0.8, 0.95)), "mt_unet": (0.2, (0.9, 0.999))}[preset]
+    slowed, betas = {"swin": (0.5, (0.8, 0.95)), "mt_unet": (0.2, (0.9, 0.999))}[preset]
     shares = {"embedding": 0, "merging1": slowed / 4, "encoder2": slowed, "decoder0": slowed}
     shares |= {"head": 1}
     params = {name: {"kernel": noise(2, 2)} for name in shares}
@@ -50,7 +50,7 @@ def test_updates_are_pytorchs_adamw_with_a_group_for_each_rate(preset):
     groups = [{"params": [theirs[name]], "lr": 2e-3 * share} for name, share in shares.items()]
     adamw = torch.optim.AdamW(groups, betas=betas, weight_decay=1e-2)
     decay = torch.optim.lr_scheduler
-    schedule = (decay.PolynomialLR if preset == "best" else decay.CosineAnnealingLR)(adamw, 6)
+    schedule = (decay.PolynomialLR if preset == "swin" else decay.CosineAnnealingLR)(adamw, 6)
 
     state, random = optimizer.init(params), np.random.default_rng(0)
     for _ in range(6):
@@ -81,7 +81,7 @@ def test_the_first_update_is_adamw_with_a_lower_rate_for_pretrained_layers():
 
 @pytest.mark.parametrize("pretrained", ["", "swin"])
 def test_only_pretrained_weights_are_frozen(pretrained):
-    built = trainer("demo:best,cpu", f"model.pretrained={pretrained}")
+    built = trainer("demo:swin,cpu", f"model.pretrained={pretrained}")
     params = {"embedding": {"kernel": noise(2, 2)}}
     updates, _ = built.optimizer.update(
         params, built.optimizer.init(params), params, length=np.int32(4)

@@ -72,6 +72,13 @@ def test_steps_and_validations_fit_the_time_that_is_left(monkeypatch, validation
     assert train.validations >= 3
 
 
+def test_slow_preparation_never_leaves_a_run_untrained(monkeypatch, capsys):
+    monkeypatch.setattr(budget.time, "monotonic", lambda: 5000.0)
+    settings = Settings().with_keys({"train.minutes": 10})
+    assert budget.Budget(600.0, 1e9).fitted(settings, 0.2, 0.1, 50).train.steps > 1000
+    assert "will take longer" in " ".join(capsys.readouterr().out.split())
+
+
 def test_two_lengths_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"train\.minutes and train\.steps"):
         train(tmp_path, {"train.minutes": 1})
@@ -114,3 +121,4 @@ def test_fine_tuning_takes_the_earlier_model_and_its_input(volumes, tmp_path):
     hst_jax.train(again, tmp_path / "b")
     first, second = (load_weights(tmp_path / name) for name in "ab")
     assert (second.model, second.plan) == (first.model, first.plan)
+    assert Run(tmp_path / "b").settings().train.loss == "batch_dice_ce"

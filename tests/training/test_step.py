@@ -120,7 +120,7 @@ def test_a_non_finite_step_changes_nothing_and_the_state_is_donated():
 @pytest.mark.parametrize("compute", [(), pytest.param(DIVIDED, marks=pytest.mark.full)])
 def test_a_frozen_level_keeps_its_bits_and_costs_no_backward_pass(compute):
     def program(*changes):
-        trainer, state = set_up("demo:best,tiny", 2, "model.pretrained=swin", *compute, *changes)
+        trainer, state = set_up("demo:swin,tiny", 2, "model.pretrained=swin", *compute, *changes)
         return trainer.step.lower(state, BATCH), state
 
     frozen, state = program("train.level_rates=0")

@@ -88,5 +88,5 @@ class Encoder(Checked, kw_only=True):
         """Pretrained arrays for those of `params` that have a depth."""
         raise UserError(
             "model.pretrained is set, but this model has no layers for it. "
-            "Use the preset hst_mrf_imagenet, mt_unet, swin_unet, dinov2 or best."
+            "Use the preset hst_mrf_imagenet, mt_unet, swin_unet, swin or best."
         )
