@@ -41,9 +41,8 @@ class Recipe:
     pod_devices: int = 0  # the device count that the `pod` preset scaled the recipe for
 
     def length(self, training_images: int) -> int:
-        return self.steps or -(
-            -self.epochs * (self.epoch_size or training_images) // self.batch_size
-        )
+        examples = self.epochs * (self.epoch_size or training_images)
+        return self.steps or -(-examples // self.batch_size)
 
 
 @dataclasses.dataclass(frozen=True)
