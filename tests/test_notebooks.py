@@ -67,7 +67,7 @@ def test_own_volumes(tmp_path):
     settings = {"CONFIG": "custom:unet,tiny", "DATA": str(volumes(tmp_path / "data"))}
     figures, text = execute("own_images.ipynb", tmp_path, MINUTES=0.01, **settings)
     assert figures == 1
-    assert "of the 0.01 minutes are left" in text
+    assert "A step takes" in text
 
 
 def test_both_notebooks_install_alike():
