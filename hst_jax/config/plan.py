@@ -14,7 +14,6 @@ class Plan:
     """The defaults are the papers': whole pictures in RGB, as a viewer shows them."""
 
     intensity: tuple[Any, ...] = ()  # for each channel, STANDARD or a (low, high); none: as shown
-    reach: float = DEVIATIONS  # above a standardised channel's mean, before it is clipped
     shape: tuple[int, ...] = ()  # of the model's input; none: the square of `data.size`
     crops: bool = False  # False: each slice is resized to `shape`
     spacing: tuple[float, ...] = ()  # with crops, the mm between working rows and between columns
@@ -23,6 +22,7 @@ class Plan:
     as_acquired: bool = False  # a volume with thick slices is sliced along those instead
     context: int = 0  # the neighbouring slices on each side, as further channels
     foreground: float = 0.0  # the share of training examples that is drawn from labelled pixels
+    reach: float = DEVIATIONS  # above a standardised channel's mean, before it is clipped
 
     def __post_init__(self) -> None:
         whole = all(isinstance(side, int) and side >= 8 for side in self.shape)

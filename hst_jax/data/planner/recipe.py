@@ -10,6 +10,13 @@ _MINUTES = 15.0
 _PATIENCE = 0.5  # a shorter one would often end a run before its rate has fallen
 _MOST_EPOCHS, _MOST_EPOCHS_PRETRAINED = 300, 100
 _FEWEST_STEPS = 600
+# They slow the first steps. Volumes made that up within 3,000 steps, and retinas did not.
+_FURTHER_CHANGES: Changes = {
+    "augment.gamma": 0.4,
+    "augment.blur": 0.7,
+    "augment.noise": 0.02,
+    "augment.elastic": 0.05,
+}
 
 
 def choose_flips(draft: Draft) -> None:
@@ -30,6 +37,8 @@ def choose_flips(draft: Draft) -> None:
     amounts = {} if vertical and horizontal else dict(UPRIGHT)
     if len(facts.channels) != 3 or plan.intensity:
         amounts |= {"augment.hue": 0.0, "augment.saturation": 0.0}
+    if facts.is_volume and not draft.is_hurried:
+        amounts |= _FURTHER_CHANGES
     reason = " ".join(finding for finding, holds in findings.items() if holds)
     draft.decide("flips", keys, reason, amounts)
 
