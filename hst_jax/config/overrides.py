@@ -29,11 +29,11 @@ def apply_changes(config: ConfigDict, changes: Mapping[str, Any]) -> None:
 def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
     """Apply `--config.KEY=VALUE` or `--config.KEY VALUE`, reading each value as its key's type."""
     texts = _split_arguments(arguments)
-    if "model.name" in open_keys(config):  # the plan may choose the U-Net, and print its keys
-        with config.model.unlocked():
-            for key, default in dataclasses.asdict(UNetOptions()).items():
-                if f"model.{key}" in texts and key not in config.model:
-                    config.model[key] = default
+    # The plan may choose the U-Net, and print its keys.
+    for key, default in dataclasses.asdict(UNetOptions()).items():
+        if f"model.{key}" in texts.keys() - _types(config) and "model.name" in open_keys(config):
+            with config.model.unlocked():
+                config.model[key] = default
     typed = {key: _parse(key, text, _type_of(config, key)) for key, text in texts.items()}
     apply_changes(config, typed)
     # A preset's step count would otherwise silently win over the epochs that the user typed.

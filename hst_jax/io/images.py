@@ -44,7 +44,7 @@ def raster_of(array: Any) -> Raster:
         raise UserError(
             f"An image must be numbers of shape (height, width) or (height, width, 1 to 4 "
             f"channels), but this array is {pixels.dtype} of shape {pixels.shape}. Put channels "
-            "last, and pass the slices of a volume or a batch one at a time."
+            "last, and pass the pictures of a batch one at a time."
         )
     check_extent("The array", *pixels.shape[:2])
     has_alpha = isinstance(array, Image.Image) or _is_rgba(pixels)

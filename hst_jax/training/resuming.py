@@ -28,40 +28,40 @@ def settings_to_resume(
 ) -> Settings:
     """The run's own settings, with how it executes and any greater length from `wanted`.
 
-    `chosen` has the keys that the user set, as against presets. A key may differ from the run's if
-    neither this command nor the one that began the run set it: then its preset has changed.
-    Unless `wanted` is `from_folder`, a length that the run had before stands for its present one.
+    `chosen` has the keys that the user set, as against presets and the plan. Unless `wanted` is
+    `from_folder`, a length that the run had before stands for its present one.
     """
-    stored, record = run.settings(), run.command()
-    chosen_then = record.get("chosen")
-    if chosen_then is None:  # a run that is older than this record
-        chosen_then = [key for key in stored.flat() if not key.startswith(_SET_BY_PRESETS)]
-    by_user = {*chosen, *chosen_then}
-    if by_user & _LENGTH_KEYS:
-        by_user |= _LENGTH_KEYS
-
+    stored = run.settings()
     is_same_command = (wanted.name, wanted.presets) == (stored.name, stored.presets)
     if is_same_command and stored.basis in ((), wanted.basis):
-        retuned = [key for key in differing_keys(stored, wanted) if key not in by_user]
-        typed = {key: x for key, x in wanted.model.items() if f"model.{key}" in chosen}
-        if any(key.startswith("model.") for key in retuned):  # another model has other keys
-            wanted = wanted.with_keys({"model": stored.model | typed})
-        kept = {key: value for key, value in stored.flat().items() if key in retuned}
-        kept |= {key: stored.flat()[key] for key in _INTERVAL_KEYS if key in still_open}
-        before, wanted = _with_length(run, wanted), wanted.with_keys(kept)
-        shown = [key for key in differing_keys(stored, before) if key in kept]
-        if shown and not (
-            stored.reasons or stored.train.minutes
-        ):  # else they were never a preset's
-            settings = as_arguments({key: kept[key] for key in shown})
-            say(f"This run keeps its own values, where the presets give others: {settings}")
-
-    wanted = wanted.with_keys({"reasons": stored.reasons})
-    wanted = _with_length(run, wanted)
-    if not from_folder and wanted.train.steps in record.get("earlier_steps", ()):
+        wanted = _with_own_values(run, wanted, chosen)
+    own = {key: stored.flat()[key] for key in _INTERVAL_KEYS if key in still_open}
+    wanted = _with_length(run, wanted.with_keys(own | {"reasons": stored.reasons}))
+    if not from_folder and wanted.train.steps in run.command().get("earlier_steps", ()):
         wanted = wanted.with_keys({"train.steps": stored.train.steps})
     check_same_settings(run, wanted, may_extend=bool(_LENGTH_KEYS & set(chosen)))
     return wanted
+
+
+def _with_own_values(run: Run, wanted: Settings, chosen: Collection[str]) -> Settings:
+    """Where no user set a key, then or now, it was planned or timed, or its preset has changed."""
+    stored = run.settings()
+    there, chosen_then = stored.flat(), run.command().get("chosen")
+    if chosen_then is None:  # a run that is older than this record
+        chosen_then = [key for key in there if not key.startswith(_SET_BY_PRESETS)]
+    by_user = {*chosen, *chosen_then}
+    if by_user & _LENGTH_KEYS:
+        by_user |= _LENGTH_KEYS
+    unset = [key for key in differing_keys(stored, wanted) if key not in by_user]
+    kept = {key: there[key] for key in unset if key in there}
+
+    shown = {k: kept[k] for k in differing_keys(stored, _with_length(run, wanted)) if k in kept}
+    if shown and not (stored.reasons or stored.train.minutes):
+        say(f"This run keeps its own values, where the presets give others: {as_arguments(shown)}")
+    if any(key.startswith("model.") for key in unset):  # another model has other keys
+        typed = {key: x for key, x in wanted.model.items() if f"model.{key}" in chosen}
+        wanted = wanted.with_keys({"model": stored.model | typed})
+    return wanted.with_keys(kept)
 
 
 def check_same_settings(run: Run, wanted: Settings, may_extend: bool) -> None:

@@ -20,7 +20,7 @@ from hst_jax.errors import UserError
 from hst_jax.runs import lock
 from hst_jax.runs.folder import Run
 from hst_jax.runs.weights import load_weights
-from hst_jax.training import journal, progress, run
+from hst_jax.training import fitting, journal, progress
 from hst_jax.training.checkpoints import Checkpoints
 from hst_jax.training.progress import Progress
 from tests.training.running import losses, results, train, write_data
@@ -52,7 +52,7 @@ def at_step(monkeypatch, when, action):
 
 def test_a_run_folder_holds_what_the_docs_say(unbroken):
     config = json.loads((unbroken / "config.json").read_text())
-    assert (config["format_version"], config["train"]["steps"]) == (1, 6)
+    assert (config["format_version"], config["train"]["steps"]) == (2, 6)
     assert "jax" in config["versions"]
     ids = [id_ for split in Run(unbroken).splits().values() for id_ in split]
     assert len(ids) == len(set(ids)) == 24
@@ -320,7 +320,7 @@ def test_a_signal_in_the_last_step_is_not_lost(unbroken, tmp_path, monkeypatch):
 def test_a_run_and_its_prepared_data_may_be_in_a_bucket(unbroken, tmp_path, bucket, monkeypatch):
     # Orbax and tensorboardX have bucket clients of their own, so they write to the disk here.
     monkeypatch.setattr(
-        run, "Checkpoints", lambda _, *rest: Checkpoints(epath.Path(tmp_path), *rest)
+        fitting, "Checkpoints", lambda _, *rest: Checkpoints(epath.Path(tmp_path), *rest)
     )
     monkeypatch.setattr(journal, "EventsWriter", lambda *_: EventsWriter(f"{tmp_path}/events"))
     monkeypatch.setattr(lock, "heartbeat", functools.partial(lock.heartbeat, period=0.05))

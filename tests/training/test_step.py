@@ -99,7 +99,7 @@ def test_micro_batches_are_plain_gradient_descent_for_any_module_and_loss(loss):
         lambda p: loss(model.apply({"params": p}, images), batch["mask"]).mean()
     )(params)
     after, result = trainer.step(trainer.init({"params": params}), batch)
-    assert result.loss == pytest.approx(value, rel=1e-5)
+    assert float(result.loss) == pytest.approx(float(value), rel=1e-5)
     for name, param in params.items():
         np.testing.assert_allclose(after.params[name], param - 0.1 * gradients[name], atol=1e-6)
 
