@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hst_jax.console import say
 from hst_jax.errors import UserError
-from hst_jax.io.names import find_images
+from hst_jax.io.names import find_images, holds_arrays, walk
 from hst_jax.io.png_marks import accept
 
 
@@ -19,5 +19,7 @@ def run(args: argparse.Namespace) -> None:
     for path in map(Path.expanduser, args.masks):
         if not path.exists():
             raise UserError(f"{path} does not exist.\nGive a mask or a folder of masks.")
-        files += find_images(path) if path.is_dir() else [path]
+        files += (
+            [*find_images(path), *filter(holds_arrays, walk(path))] if path.is_dir() else [path]
+        )
     say(f"Predicted masks accepted as true masks: {sum(map(accept, files))}")

@@ -15,6 +15,7 @@ from hst_jax.config.plan import DEVIATIONS, Plan
 from hst_jax.console import track
 from hst_jax.data.dataset import Sample
 from hst_jax.data.working import as_slices, in_plane, slicing_axis, standard_window, thick_axis
+from hst_jax.io.volumes.volume import viewing_axis
 from hst_jax.labels import IGNORE
 from hst_jax.parallel import in_parallel
 
@@ -89,6 +90,8 @@ def measure(samples: Sequence[Sample], axis: int | None = None) -> Facts:
     as_acquired = axis is None and len(set(thick)) > 1
     if axis is None:
         axis = statistics.mode(thick) if 2 * len(thick) > len(samples) else 0
+        if is_volume and not any(sample.spacing() for sample in samples):  # bare arrays
+            axis = viewing_axis(np.median([s.shape for s in samples], 0).astype(int).tolist())
     slicing = Plan(axis=axis * is_volume, as_acquired=as_acquired)
 
     def axis_of(sample: Sample) -> int:

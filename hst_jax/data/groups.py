@@ -95,7 +95,7 @@ def link_patients(listing: Listing, patients: Mapping[str, str | None]) -> None:
             entry.group = None
     has_groups = any(entry.group for entry in entries)
     # Anonymisers may give everyone the same PatientID, and then the groups know better.
-    if len(known - {None}) <= has_groups:
+    if len(known - {None}) <= (has_groups or listing.noun == "volume"):
         return
     firsts: dict[str, int] = {}
     links = [
@@ -136,7 +136,9 @@ def _group_by_folder(listing: Listing) -> None:
     levels = zip(*paths, strict=False)
     depth = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     for entry, folders in zip(listing.entries, paths, strict=True):
-        entry.group = folders[depth] if len(folders) > depth else None
+        own = folders[depth] if len(folders) > depth else None
+        # Each of a patient's scans may have a folder of its own.
+        entry.group = (own and listing.noun == "volume" and group_in(own, NAMED_PATIENT)) or own
     listing.group_kind = "subfolder"
 
 

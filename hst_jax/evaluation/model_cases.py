@@ -1,5 +1,6 @@
 """A model's predictions of a data set's samples, beside their truths."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,8 +21,13 @@ def model_cases(
     segmenter: Segmenter, batch_size: int | None, samples: Sequence[Sample], scoring: Scoring
 ) -> Iterator[Callable[[], Case]]:
     """Images are decoded ahead of the model."""
+
+    def working(sample: Sample) -> Any:
+        scan = sample.scan()
+        return segmenter.working(dataclasses.replace(scan, spacing=scoring.spacing or scan.spacing))
+
     shapes, classes = (sample.shape for sample in samples), segmenter.classes.count
-    inputs = map_cases(lambda sample: segmenter.working(sample.scan()), samples, shapes, classes)
+    inputs = map_cases(working, samples, shapes, classes)
     predictions = segmenter.stream_working(inputs, batch_size)
     for sample in samples:  # No name here may hold a case while the next is read.
         yield functools.partial(_case, scoring, sample, next(predictions))

@@ -74,7 +74,9 @@ def list_files(given: str | os.PathLike[str], flag: str) -> Files:
         folder = Path(*folder.parts[: wild[0]])
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    paths = find_images(folder) or sorted(filter(holds_arrays, walk(folder)))
+    paths = find_images(folder)
+    if all(kind_of(path) == "overlays" for path in paths):
+        paths += sorted(filter(holds_arrays, walk(folder)))
     read = {path: pattern.read(path.relative_to(folder)) for path in paths}
     names = {path: found[0] for path, found in read.items() if found}
     ledger = OutputFolder(folder)

@@ -23,6 +23,7 @@ from hst_jax.evaluation.protocols import PROTOCOLS, Scoring
 from hst_jax.evaluation.scorer import PredictedSet
 from hst_jax.evaluation.scoring import score_and_report
 from hst_jax.inference.segmenter import PathLike, as_list, load
+from hst_jax.io.cases import in_channel_order
 from hst_jax.io.names import some
 from hst_jax.runs.folder import Run
 
@@ -116,6 +117,8 @@ def evaluate(
         notes = [note for note in dict.fromkeys(notes) if not note.startswith(_UNFOUNDED)]
     if not dataset.splits[split]:
         raise UserError(f"{paths[0]} has no {split} images.\nScore others with --data=FOLDER.")
+    for sample in dataset.splits[split]:  # Files of the same names are in the same order.
+        in_channel_order(sample.source, segmenter.channel_names)
     if split == "validation":
         notes.append("The weights were chosen on these images: this is no test score.")
     notes += [
@@ -129,7 +132,7 @@ def evaluate(
         "run": " + ".join(os.fspath(path) for path in paths),
         "weights of step": " + ".join(map(str, segmenter.steps)),
         **(_named(_located(data)) if data else {"split": split}),
-        **({"averaged over": "flips"} if flips else {}),
+        **({"averaged over": "flips"} if segmenter.flips else {}),
         **({"clean-up": "as chosen on validation"} if segmenter.cleans_up else {}),
     }
     predicted_set = PredictedSet(

@@ -16,6 +16,7 @@ from hst_jax.inference.export_formats import FORMATS, Runner, raw_shape, takes_s
 from hst_jax.inference.network import jit_for_inference
 from hst_jax.inference.segmenter import PathLike, Segmenter, forward_function
 from hst_jax.io.output_folder import OutputFolder, free_name
+from hst_jax.io.raster import Raster
 from hst_jax.io.scans import Scan, scan_from_array
 from hst_jax.runs.cleanup import Cleanup
 from hst_jax.runs.weights import StoredWeights, load_weights
@@ -85,7 +86,9 @@ def export(
         content = write(network, stored)
         reference = functools.partial(jit_for_inference(forward), stored.variables)
         difference = _check_logits(open_runner(content), reference, stored.plan.input_shape)
-        exported = Exported(path, stored.plan.input_shape, names, difference)
+        exported = Exported(
+            path, stored.plan.input_shape, names, difference, notes=_caution(stored)
+        )
         if raw_content:
             agreement = _check_labels(open_runner(raw_content), stored, dtype, model)
             notes = tuple(_notes(stored))
@@ -101,11 +104,25 @@ def _training_type(stored: StoredWeights) -> str:
     return "float32" if stored.pixel_type or stored.volumes or stored.window else "uint8"
 
 
+def _caution(stored: StoredWeights) -> tuple[str, ...]:
+    plan, threshold = stored.plan, (stored.cleanup or Cleanup()).threshold
+    if plan.intensity or plan.crops or plan.context or threshold != Cleanup().threshold:
+        return ("This run has its own intensities, windows or threshold, which only --raw holds.",)
+    return ()
+
+
 def _notes(stored: StoredWeights) -> Iterator[str]:
     if stored.volumes:
         yield "The axes must point to the head, the back and the patient's left (ITK's LPS)."
     if stored.plan.as_acquired:
-        yield f"Then move the axis of a volume's thick slices to place {stored.plan.axis}."
+        yield (
+            f"Then move the axis of a volume's thick slices to place {stored.plan.axis}, in "
+            "`image` and in any `spacing`, and move it back in `labels`."
+        )
+    if not stored.volumes and stored.pixel_type not in ("", "uint8"):
+        yield "Of DICOM, give rescaled values, and invert MONOCHROME1."
+        if not (stored.plan.intensity or stored.window):
+            yield "Where a DICOM file has a window, apply it, and export with --dtype=uint8."
     if takes_spacing(stored):
         yield "Where the image has a spacing, also give `spacing`: float64, the mm along each axis."
     if removals := (stored.cleanup or Cleanup()).removals(stored.classes["names"]):
@@ -138,8 +155,12 @@ def _check_labels(
     segmenter = Segmenter([dataclasses.replace(stored, cleanup=cleanup)], model=model)
     agreement = 1.0
     for image, spacing in _raw_images(stored, dtype):
-        scan = Scan("", image, window=stored.window) if stored.volumes else None
-        scan = dataclasses.replace(scan or scan_from_array(image, stored.window), spacing=spacing)
+        if stored.volumes:
+            scan = Scan("", image, spacing, window=stored.window)
+        elif stored.plan.intensity:  # each channel is data, and none is alpha
+            scan = Scan("", image[None], spacing, raster=Raster(image[..., 0]))
+        else:
+            scan = scan_from_array(image, stored.window, spacing=spacing)
         labels = exported(image=image, **({"spacing": np.array(spacing)} if spacing else {}))
         expected = next(segmenter.stream_decoded([scan])).labels
         agreement = min(agreement, float(np.mean(labels == expected)))

@@ -36,7 +36,9 @@ def asked_places(extras: Collection[str], classes: int) -> list[Place]:
 
 def earlier_places(out: Path) -> list[Place]:
     """Each subfolder in which an earlier command may have left extras."""
-    places = [place for kind in EXTRAS for place in (out / kind, *out.glob(f"{kind}/[0-9]*/"))]
+    # A number is a class's, unless it is a folder of cases.
+    numbered = [p for p in out.glob(f"{PROBABILITIES}/[0-9]*/") if not (out / p.name).is_dir()]
+    places = [*(out / kind for kind in EXTRAS), *numbered]
     below = [place.relative_to(out) for place in places if place.is_dir()]
     return [Place(place.parts[0], f"{place}/") for place in below]
 

@@ -61,7 +61,7 @@ def find_inputs(
     segmenter: Segmenter, given: Sequence[PathLike], keep: Callable[[Path], bool]
 ) -> list[Input]:
     channels = len(segmenter.plan.intensity)
-    cases = find_cases(given, segmenter.volumes, channels, keep)
+    cases = find_cases(given, segmenter.volumes, channels, keep, bool(segmenter.channel_names))
     sources, ids = {Path(each).expanduser() for each in given}, {c.id.casefold() for c in cases}
     inputs = []
     for id_, source in cases:
@@ -96,10 +96,10 @@ def read_items(
             problems.append(str(error))
 
 
-def check_spacing(spacing: Sequence[float], inputs: Iterable[Input]) -> None:
+def check_spacing(spacing: Sequence[float], inputs: Iterable[Input], volumes: bool) -> None:
     for own in inputs if spacing else ():
+        axes = ("SLICES", "ROWS", "COLUMNS")[0 if own.grid or volumes else 1 :]
         try:
-            spacing_for(own.grid.shape if own.grid else (1, 1), spacing)
+            spacing_for((1,) * len(axes), spacing)
         except UserError as error:
-            form = "SLICES,ROWS,COLUMNS" if own.grid else "ROWS,COLUMNS"
-            raise UserError(f"{own.paths[0]}: {error}\nGive --spacing={form}.") from None
+            raise UserError(f"{own.paths[0]}: {error}\nGive --spacing={','.join(axes)}.") from None

@@ -9,9 +9,8 @@ from jaxtyping import UInt8
 
 from hst_jax.data.class_map import ClassMap
 from hst_jax.inference.prediction import Prediction
-from hst_jax.io.output_folder import OutputFolder
 from hst_jax.io.overlay import class_colours
-from hst_jax.io.png_marks import KIND, encode, marks_of
+from hst_jax.io.png_marks import KIND, encode, ledger_of, marks_of
 
 _SOURCE, _CLASSES, _LOGITS = "hst-jax source", "hst-jax classes", "hst-jax logits"
 
@@ -43,7 +42,8 @@ def classes_of(path: Path) -> ClassMap | None:
     """The class mapping of the run that wrote a mask of several classes."""
     text = marks_of(path).get(_CLASSES)
     if not text and path.suffix.lower() != ".png":
-        text = OutputFolder(path.parent).note(path.name).partition(_CLASSES)[2]
+        folder, name = ledger_of(path)
+        text = folder.note(name).partition(_CLASSES)[2]
     return ClassMap.from_json(json.loads(text)) if text else None
 
 

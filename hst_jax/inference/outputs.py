@@ -63,7 +63,7 @@ def predict_files(
     inputs = find_inputs(
         segmenter, as_list(images), lambda file: not guards.is_earlier_output(file, earlier)
     )
-    check_spacing(spacing, inputs)
+    check_spacing(spacing, inputs, segmenter.volumes)
     places = extra_files.asked_places(extras, segmenter.classes.count)
     folder = guards.checked_folder(path, inputs, [MASKS, *places])
     writer = _Writer(segmenter, folder, places)

@@ -24,8 +24,9 @@ from hst_jax.inference.prediction import Prediction, spacing_for
 from hst_jax.inference.spilling import spilled
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices
+from hst_jax.io.cases import in_channel_order
 from hst_jax.io.scans import Scan, read_scan, scan_from_array
-from hst_jax.io.volumes.files import Source
+from hst_jax.io.volumes.files import Source, paths_of
 from hst_jax.models.calling import check_fits, class_logits, initial_variables, with_rounded_kernels
 from hst_jax.models.registry import build_model, spec_of
 from hst_jax.parallel import read_ahead
@@ -56,8 +57,10 @@ def _as_given(spec: dict[str, Any]) -> dict[str, Any]:
     return Settings.from_dict({"model": spec}).model | {"pretrained": ""}
 
 
-def _members(stored: StoredWeights, flips: bool, own: nn.Module | None) -> list[Member]:
-    """The model as it is, and under each flip that it trained with."""
+def _members(
+    stored: StoredWeights, flips: Sequence[tuple[int, ...]], own: nn.Module | None
+) -> list[Member]:
+    """The model as it is, and under each flip."""
     model = build_model(stored.model, ClassMap.from_json(stored.classes).count, own=own)
     dtype = sharding.inference_dtype(stored.precision, model)
     network = CompiledNetwork(forward_function(stored, dtype, own), stored.plan, dtype)
@@ -69,7 +72,7 @@ def _members(stored: StoredWeights, flips: bool, own: nn.Module | None) -> list[
     cleanup = stored.cleanup or Cleanup()
     return [
         Member(functools.partial(logits, flipped=axes), stored.plan, network.batch_size, cleanup)
-        for axes in ((), *(stored.flips if flips else ()))
+        for axes in ((), *flips)
     ]
 
 
@@ -92,7 +95,10 @@ class Segmenter:
         self.picture_channels = 0 if self.volumes else len(self.plan.intensity)
         self.cleans_up = any(stored.cleanup not in (None, Cleanup()) for stored in members)
         self.steps = [stored.step for stored in members]
-        self._members = [each for stored in members for each in _members(stored, flips, model)]
+        self.channel_names = members[0].channel_names
+        # Those that all trained with, so that each model has the same say.
+        self.flips = [x for x in members[0].flips if flips and all(x in m.flips for m in members)]
+        self._members = [each for stored in members for each in _members(stored, self.flips, model)]
 
     def predict(
         self, image: ImageLike, spacing: Sequence[float] | None = None
@@ -122,7 +128,8 @@ class Segmenter:
         """Read a file or an array as the training images were read."""
         first = image[0] if isinstance(image, list | tuple) and image else image
         if isinstance(first, str | os.PathLike):
-            scan = read_scan(cast(Source, image), self.window, self.picture_channels)
+            paths = in_channel_order(paths_of(cast(Source, image)), self.channel_names)
+            scan = read_scan(paths, self.window, self.picture_channels)
         else:
             volume = self.volumes and isinstance(image, np.ndarray) and image.ndim > 2
             channels = self.picture_channels
@@ -139,11 +146,12 @@ class Segmenter:
     def working(self, scan: Scan) -> Case:
         """All that the models need of a scan, which may be far larger. Threads may call this."""
         plans = {member.plan for member in self._members}
+        axis, *others = {slicing_axis(scan.shape, scan.spacing, plan) for plan in plans}
+        if others:
+            raise UserError(f"The runs slice {scan.name} along differing axes.\nUse one of them.")
         stacks = {plan: spilled(working_levels(scan, plan)) for plan in plans}
         slices = {plan: Slices(levels, range(len(levels))) for plan, levels in stacks.items()}
-        return Case(
-            slices, scan.shape, slicing_axis(scan.shape, scan.spacing, self.plan), scan.spacing
-        )
+        return Case(slices, scan.shape, axis, scan.spacing)
 
     def stream_working(
         self, cases: Iterable[Case], batch_size: int | None = None
@@ -164,7 +172,7 @@ def load(
 ) -> Segmenter:
     """Load a run folder or a weights file. Several make an ensemble of their mean probability.
 
-    With `flips`, each model's probabilities are averaged over the mirror images that it trained on.
+    With `flips`, probabilities are averaged over the mirror images that all models trained on.
     Without `cleanup`, the labels are plain: no stored threshold, and no component removed.
     `model` is the module of a run that trained one of its own.
     """
@@ -177,8 +185,7 @@ def load(
         {
             "classes": tuple(ClassMap.from_json(each.classes).names),
             "window": tuple(each.window),
-            "plan.axis": each.plan.axis,
-            "plan.as_acquired": each.plan.as_acquired,
+            "channels": each.channel_names,
         }
         for each in members
     ]

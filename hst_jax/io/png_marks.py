@@ -14,17 +14,14 @@ import PIL.PngImagePlugin
 from numpy.typing import ArrayLike
 
 from hst_jax.io.names import some
-from hst_jax.io.output_folder import OutputFolder
+from hst_jax.io.output_folder import LEDGER, OutputFolder
 from hst_jax.io.writing import replace_file
 
 KIND, PIXELS = "hst-jax", "hst-jax pixels"
 MASK_KINDS = ("mask", "labels")
 
-_HEADER, _COLOUR_TYPE, _PALETTE = (
-    slice(16, 29),
-    9,
-    3,
-)  # IHDR's data in a file; a byte of it; a value
+_HEADER = slice(16, 29)  # IHDR's data in a file
+_COLOUR_TYPE, _PALETTE = 9, 3  # a byte of it, and a value of that
 
 
 def encode(pixels: ArrayLike, kind: str, marks: dict[str, str], palette: bytes = b"") -> bytes:
@@ -49,6 +46,14 @@ def is_untouched(path: str | os.PathLike[str]) -> bool:
         return False
 
 
+def is_prediction(path: Path) -> bool:
+    """Any output of `predict` that is as it was written. Only a PNG holds marks."""
+    if path.suffix.lower() == ".png" or KIND in marks_of(path):
+        return is_untouched(path)
+    folder, name = ledger_of(path, of_masks=False)
+    return folder.is_untouched(name)
+
+
 def untouched_predictions(true_masks: Iterable[Path]) -> list[str]:
     """The problem, if there is one, that some of these true masks are only a model's guesses."""
     found = sorted(filter(_is_untouched_mask, set(true_masks)))
@@ -66,7 +71,8 @@ def accept(path: Path) -> bool:
     if not _is_untouched_mask(path):
         return False
     if KIND not in marks_of(path):
-        OutputFolder(path.parent).release(path.name)
+        folder, name = ledger_of(path)
+        folder.release(name)
         return True
     with PIL.PngImagePlugin.PngImageFile(path) as picture:
         content = _png(np.asarray(picture), {}, bytes(picture.getpalette() or ()))
@@ -78,7 +84,18 @@ def _is_untouched_mask(path: Path) -> bool:
     """Other formats than PNG hold no marks, but their folder's ledger knows them."""
     if path.suffix.lower() == ".png" or KIND in marks_of(path):
         return marks_of(path).get(KIND) in MASK_KINDS and is_untouched(path)
-    return OutputFolder(path.parent).is_untouched(path.name)
+    folder, name = ledger_of(path)
+    return folder.is_untouched(name)
+
+
+def ledger_of(path: Path, of_masks: bool = True) -> tuple[OutputFolder, str]:
+    """The folder above that noted this file, and its name there. A map's note is one word."""
+    file = Path(os.path.abspath(path))
+    for top in (top for top in file.parents if os.access(top / LEDGER, os.R_OK)):
+        folder, name = OutputFolder(top), file.relative_to(top).as_posix()
+        if (note := folder.note(name)) and (" " in note or not of_masks):
+            return folder, name
+    return OutputFolder(file.parent), file.name
 
 
 def _png(pixels: ArrayLike, marks: dict[str, str], palette: bytes) -> bytes:

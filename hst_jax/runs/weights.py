@@ -39,6 +39,7 @@ class StoredWeights:
     volumes: bool = False  # whether it trained on volumes
     pixel_type: str = ""  # of the training pictures as decoded, if known
     cleanup: Cleanup | None = None  # None until one has been chosen
+    channel_names: tuple[str, ...] = ()  # of the training files, where each channel had one
 
 
 def save_weights(path: epath.PathLike, stored: StoredWeights) -> None:

@@ -22,6 +22,7 @@ from hst_jax.inference.network import CompiledNetwork
 from hst_jax.inference.prediction import Prediction
 from hst_jax.inference.views import Case, Member, predict_cases
 from hst_jax.inference.windows import Slices, window_count
+from hst_jax.io.cases import channel_names
 from hst_jax.labels import IGNORE
 from hst_jax.models import hub
 from hst_jax.models.base import SegmentationModel
@@ -55,6 +56,8 @@ class Validator:
         self._fullest: dict[int, int] = {}
         self._volumes = len(source.samples[0].shape) == 3
         self._pixel_type = "" if self._volumes else source.samples[0].scan().values.dtype.name
+        names = {channel_names(sample.source) for sample in source.samples}
+        self._channel_names = names.pop() if len(names) == 1 else ()
 
         model = trainer.model
         dtype = sharding.inference_dtype(sharding.dtype_of(model), model)
@@ -168,6 +171,7 @@ class Validator:
             reasons=self.settings.reasons,
             volumes=self._volumes,
             pixel_type=self._pixel_type,
+            channel_names=self._channel_names,
         )
         with hosts.together():
             if hosts.is_leader():

@@ -178,3 +178,11 @@ def test_a_ct_that_is_not_in_hounsfield_units_keeps_its_contrast(tmp_path):
 def test_an_epoch_of_volumes_counts_their_slices(tmp_path):
     train = plan_for(sets.volumes(tmp_path), "train.epochs=100", "train.batch_size=8").train
     assert train.length(8) == 100 * 8 * 8 / 8  # eight cases of eight slices
+
+
+def test_bare_arrays_are_sliced_across_their_thin_side(tmp_path):
+    for path in sets.volumes(tmp_path / "nifti").glob("*/*"):
+        (tmp_path / "arrays" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        name = path.name.removesuffix(".nii.gz")
+        np.save(tmp_path / "arrays" / path.parent.name / name, nibabel.load(path).get_fdata())
+    assert plan_for(tmp_path / "arrays").plan.axis == 2

@@ -5,6 +5,8 @@ import re
 import shlex
 
 import h5py
+import nibabel
+import nrrd
 import numpy as np
 import pytest
 import tifffile
@@ -13,8 +15,10 @@ from PIL import Image
 
 from hst_jax.cli import main
 from hst_jax.config.data import DataSettings
+from hst_jax.data.dataset import load_stored
 from hst_jax.data.sources.pairs import list_pairs
 from hst_jax.errors import UserError
+from hst_jax.io.scans import read_scan
 from tests.data.builders import ids, load, samples, save, write_pairs
 from tests.io.volumes import (
     AFFINE,
@@ -236,3 +240,64 @@ def test_hippocampus_has_no_copies(real_data):
     assert [len(split) for split in dataset.splits.values()] == [187, 21, 52]
     assert dataset.classes.count == 3
     assert "No duplicate or near duplicate was found to cross the split." in dataset.notes
+
+
+def test_sequences_without_their_cases_name_are_asked_about(tmp_path):
+    write_set(tmp_path, "c{}/flair.nii|c{}/t1.nii", "c{}/seg.nii")
+    with pytest.raises(UserError, match="t1"):
+        load(tmp_path)
+
+
+def test_a_screenshot_in_a_cases_folder_is_no_scan(tmp_path):
+    write_set(tmp_path, "c{}/t1.nii", "c{}/seg.nii")
+    for seed in range(COUNT):
+        save(tmp_path / f"c{seed}/2020-Scene.png", np.zeros((9, 9, 3), np.uint8))
+    assert_whole(load(tmp_path))
+
+
+def test_a_patients_scans_in_folders_of_their_own_are_one_group(tmp_path):
+    for phase in ("ED", "ES"):
+        write_set(tmp_path, f"patient{{}}_{phase}/image.nii", f"patient{{}}_{phase}/label.nii")
+    assert len({entry.group for entry in list_pairs(DataSettings(str(tmp_path))).entries}) == COUNT
+
+
+def test_series_that_share_an_anonymous_id_are_split(tmp_path):
+    write_set(tmp_path, "", "masks/c{}.nii.gz")
+    for seed in range(COUNT):
+        write_series(tmp_path / f"dicom/c{seed}", volume(seed)[0], PatientID="Anonymous")
+    assert all(load(tmp_path).splits.values())
+
+
+def test_a_spacing_that_only_pixdim_holds_is_read(tmp_path):
+    image = nibabel.Nifti1Image(volume(0)[0].T, np.diag([-1.0, -1, 1, 1]))
+    image.header.set_zooms(SPACING[::-1])
+    image.to_filename(tmp_path / "a.nii")
+    assert read_scan(tmp_path / "a.nii").spacing == pytest.approx(SPACING)
+
+
+def test_slicer_segments_with_differing_labels_are_refused(tmp_path):
+    for kind in ("images", "masks"):
+        (tmp_path / kind).mkdir()
+    for seed in range(COUNT):
+        values, labels = volume(seed)
+        header = {}
+        for number, name in enumerate(["liver", "tumour"][:: 1 if seed else -1]):
+            header |= {f"Segment{number}_Name": name, f"Segment{number}_LabelValue": number + 1}
+        nrrd.write(str(tmp_path / f"images/c{seed}.nrrd"), values)
+        nrrd.write(str(tmp_path / f"masks/c{seed}.nrrd"), labels, header)
+    with pytest.raises(UserError, match="The segment liver is 2 in"):
+        load(tmp_path)
+
+
+def test_stored_slices_are_found_again_beside_their_source_volumes(tmp_path):
+    before = load(write_pairs(tmp_path))
+    write_set(tmp_path, "source/volume-{}.nii", "source/segmentation-{}.nii")
+    settings = DataSettings(root=str(tmp_path))
+    assert ids(load_stored(settings, before.classes, ids(before), before.fingerprint)) == ids(
+        before
+    )
+
+
+def test_numbered_pictures_in_nnunets_folders_are_cases(tmp_path):
+    write_pairs(tmp_path, "imagesTr/img_{:04}.png", "labelsTr/mask_{:04}.png")
+    assert len(samples(load(tmp_path))) == 12

@@ -100,6 +100,12 @@ def test_raw_stablehlo_takes_any_size(tmp_path, volumes):
 
 
 @pytest.mark.full
+def test_a_raw_file_takes_a_picture_of_five_channels(tmp_path):
+    save_weights(tmp_path / "weights.safetensors", random_weights(intensity=("standard",) * 5))
+    assert hst_jax.export(tmp_path, tmp_path / "model", "stablehlo", raw=True).agreement >= 0.995
+
+
+@pytest.mark.full
 def test_wrong_raw_steps_write_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(RawModel, "_range", lambda *_: (255, 0))
     with pytest.raises(UserError, match="labels only"):

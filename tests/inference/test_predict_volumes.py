@@ -83,14 +83,16 @@ def test_users_volumes_are_never_replaced(model, tmp_path):
         predict_files(model, path, out)
 
 
-def test_a_predicted_volume_is_no_truth_until_accepted(model, tmp_path):
-    path, mask = scan(tmp_path / "a.nii"), tmp_path / "out/a.nii"
-    predict_files(model, path, mask.parent)
+@pytest.mark.parametrize("names", [["a.nii"], ["p1/ct.nii", "p2/ct.nii"]])
+def test_a_predicted_volume_is_no_truth_until_accepted(model, tmp_path, names):
+    paths, out = [scan(tmp_path / name) for name in names], tmp_path / "out"
+    predict_files(model, paths, out)
+    mask = out / names[0]
     assert untouched_predictions([mask])
     assert main(["accept", str(mask)]) == 0
     assert not untouched_predictions([mask])
     with pytest.raises(UserError, match="not known as hst-jax's"):
-        predict_files(model, path, mask.parent)
+        predict_files(model, paths, out)
 
 
 def test_a_given_spacing_must_suit_the_case(model, tmp_path):

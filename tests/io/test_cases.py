@@ -1,8 +1,12 @@
 """What `predict` takes for one case."""
 
-import numpy as np
+from pathlib import Path
 
-from hst_jax.io.cases import find_cases
+import numpy as np
+import pytest
+
+from hst_jax.errors import UserError
+from hst_jax.io.cases import channel_names, find_cases, in_channel_order
 from tests.data.builders import save
 from tests.io.volumes import volume, write_nifti, write_rtstruct, write_series
 
@@ -49,3 +53,17 @@ def test_arrays_count_where_there_are_no_images(tmp_path):
     assert found(tmp_path, True, 1) == {"a": "a.npz"}
     write_nifti(tmp_path / "imagesTs/b_0000.nii", VALUES)
     assert found(tmp_path, True, 1) == {"b": "b_0000.nii"}
+
+
+def test_channel_files_are_put_in_the_order_of_training_or_refused():
+    def files(case, *names):
+        return [Path(case, f"{case}_{name}.nii.gz") for name in names]
+
+    trained = channel_names(files("smith", "FLAIR", "t1", "t1_gd"))
+    assert "smith" not in " ".join(trained)
+    right = files("jones", "flair", "t1", "t1_gd")
+    assert in_channel_order(right[::-1], trained) == right
+    numbered = files("jones", "0000", "0001", "0002")
+    assert in_channel_order(numbered[::-1], trained) == numbered
+    with pytest.raises(UserError, match="The model's channels are"):
+        in_channel_order(files("jones", "flair", "pred", "t1"), trained)

@@ -23,6 +23,7 @@ from hst_jax.errors import UserError
 from hst_jax.io.mask_values import MaskPixels, count_codes
 from hst_jax.io.names import dimensions, some
 from hst_jax.io.png_marks import untouched_predictions
+from hst_jax.io.volumes.nrrd import segments
 from hst_jax.parallel import in_parallel
 
 _AS_SHOWN = {2: "them as red and green", 4: "the fourth in grey over the others"}
@@ -79,6 +80,8 @@ def audit(
         return found
     _align_masks(found)
     _check_kinds(found, settings, is_training=ask and not classes)
+    if ask and not settings.mask_rule:
+        listing.problems += _renumbered_segments(listing.entries)
     if settings.use_groups:
         link_patients(listing, {name: fact.patient for name, fact in facts.items()})
     try:
@@ -128,6 +131,20 @@ def _check_kinds(found: Audit, settings: DataSettings, is_training: bool) -> Non
                 f"The channels are named {some(listing.modalities)}, but {some(names, 2)} have "
                 f"{count}. Add the missing files, or mend the names in dataset.json."
             )
+
+
+def _renumbered_segments(entries: list[Entry]) -> list[str]:
+    """3D Slicer numbers each file's segments in the order in which they were drawn."""
+    places: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for entry in entries:
+        for name, label in segments(entry.mask).items():
+            places[name].setdefault(label, f"{label} in {entry.mask}")
+    return [
+        f"The segment {name} is {some(list(own.values()), 2)}. Export all masks with one colour "
+        "table, or take all segments as one class with --config.data.classes=nonzero."
+        for name, own in places.items()
+        if len(own) > 1
+    ]
 
 
 def _align_masks(found: Audit) -> None:

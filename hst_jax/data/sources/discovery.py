@@ -156,16 +156,19 @@ def _by_case_folder(
     matches: dict[File, Match[File]], images: Names, masks: Names
 ) -> dict[File, Match[File]]:
     """A case's folder pairs its label volumes with its scans, whatever those are called."""
+    named = {mask for mask, found in matches.items() if found.id or found.is_usual}
     homes = {
         mask: (mask.place.split, *mask.place.folders)
         for mask in masks
-        if mask not in matches and has_volume_suffix(mask.path)
+        if mask not in named and has_volume_suffix(mask.path)
     }
     if len(homes) == len(masks) == len(images) == 1:
         return {mask: Match(list(images), "", is_usual=False) for mask in homes}
-    taken = {image for found in matches.values() for image in found.targets}
+    taken = {image for mask in matches.keys() - homes for image in matches[mask].targets}
     below = collections.defaultdict(list)
     for image in images if homes else ():
+        if image.path.suffix.lower() in (".png", ".jpg", ".jpeg"):  # a screenshot
+            continue
         # A series is its own folder, in which its mask may lie.
         own = (*image.place.folders, *[image.relative.name] * image.path.is_dir())
         for depth in range(len(own)):

@@ -33,7 +33,8 @@ from hst_jax.io.names import (
     stem,
     walk,
 )
-from hst_jax.io.png_marks import is_untouched
+from hst_jax.io.png_marks import is_prediction
+from hst_jax.io.volumes.files import is_volume
 from hst_jax.io.volumes.series import first_drawing
 
 
@@ -41,7 +42,7 @@ def list_folder(root: Path, settings: DataSettings, again: bool = False) -> List
     listing = Listing(split_origin="its folders")
     pictures, arrays, json_files = {}, [], []
     for path in walk(root):
-        if again and is_untouched(path):  # `predict` has written it since.
+        if again and is_prediction(path):  # `predict` has written it since.
             continue
         if is_image(path):
             pictures[path.relative_to(root)] = path
@@ -80,8 +81,12 @@ def _as_scans(
 ) -> scan_files.Paths:
     """DICOM slices are a series beside label volumes, unless they have masks of their own."""
     flat = {relative: path for relative, path in paths.items() if not has_volume_suffix(path)}
-    if 0 < len(flat) < len(paths) and not discover(_files(flat, settings), settings, again).ids:
-        paths = scan_files.with_series(paths, root, parts)
+    if 0 < len(flat) < len(paths):
+        masks = discover(_files(flat, settings), settings, again).ids
+        if not masks:
+            paths = scan_files.with_series(paths, root, parts)
+        elif again and not is_volume(next(iter(masks)).path):  # slices beside their sources
+            paths = flat
     return scan_files.with_numbered_channels(paths, root, settings, parts)
 
 

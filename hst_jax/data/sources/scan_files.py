@@ -70,7 +70,8 @@ def with_numbered_channels(paths: Paths, root: Path, settings: DataSettings, par
         if uses[plain(stem(case))]:
             are_channels = is_nnunet or has_volume_suffix(case)
         else:
-            are_channels = is_nnunet and all(uses[plain(stem(each))] == 1 for each in own[1:])
+            first_uses, *other_uses = (uses[plain(stem(each))] for each in own)
+            are_channels = is_nnunet and first_uses > 1 and set(other_uses) == {1}
         if are_channels and case not in paths and stem(own[0]).endswith("_0000"):
             if not stem(own[-1]).endswith(f"_{len(own) - 1:04}"):
                 raise UserError(f"{root / case} lacks a channel among {some(own)}. Add its file.")
@@ -86,7 +87,8 @@ def further_channels(image: Path, mask: Path) -> tuple[Path, ...]:
         return ()
     suffix = image.name.removeprefix(stem(image))
     following = (image.with_name(f"{case}_{number:04}{suffix}") for number in itertools.count(1))
-    return tuple(itertools.takewhile(Path.is_file, following)) if case in mask.name else ()
+    is_its_mask = plain(mask_stem(mask)) == plain(case)
+    return tuple(itertools.takewhile(Path.is_file, following)) if is_its_mask else ()
 
 
 def with_named_channels(

@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 from jaxtyping import UInt8
 
-from hst_jax.data.working import in_plane
+from hst_jax.data.working import in_plane, thick_axis
 from hst_jax.evaluation.cases import Case, Row, resize_labels
 from hst_jax.io.images import as_picture
 from hst_jax.io.overlay import GREEN, RED, Colour, Picture, class_colours, paint, to_bytes
@@ -21,7 +21,6 @@ Plane = UInt8[np.ndarray, "H W"]
 _EXAMPLES_OF_A_KIND = 3
 _PICTURE_SIDE = 400
 _CANVAS = 38  # the grey that stands in for an image that was not given
-_THICK = 1.5  # slices this much further apart than their pixels are the scan's own
 
 
 class Slice(NamedTuple):
@@ -56,7 +55,7 @@ def choose_examples(dice: Sequence[float]) -> dict[str, list[int]]:
 def telling_slices(case: Case, spacing: Sequence[float] | None) -> list[Slice]:
     """A picture itself. Of a volume, the slices with the most truth and with the most error."""
     steps = np.array(spacing or [1] * case.truth.ndim)
-    axis = int(steps.argmax()) if len(steps) == 3 and steps.max() > _THICK * steps[0] else 0
+    axis = thick_axis(spacing) or 0
     lengths = in_plane((steps * case.own_shape).tolist(), axis)
     shape = tuple(max(1, round(side * _PICTURE_SIDE)) for side in lengths / lengths.max())
     masks = case.truth, case.scored_labels()

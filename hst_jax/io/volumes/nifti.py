@@ -34,7 +34,11 @@ def open_nifti(path: Path) -> Volume:
             return np.concatenate([values[name] for name in stored.dtype.names], -1)
         return rescaled(values, stored.slope, stored.inter)
 
-    grid = Grid.from_lps(shape, RAS_TO_LPS @ image.affine, unit)
+    affine, steps = image.affine, np.abs(image.header["pixdim"][1:4])
+    # Some writers leave the scale out of the affine.
+    if np.allclose(np.linalg.norm(affine[:3, :3], axis=0), 1) and (steps > 0).all():
+        affine = affine * [*steps, 1]
+    grid = Grid.from_lps(shape, RAS_TO_LPS @ affine, unit)
     channels = planes * len(stored.dtype.names or "1")
     encode = functools.partial(_encode, image, is_packed)
     return Volume(path, grid, channels, read, ".nii.gz" if is_packed else ".nii", encode)

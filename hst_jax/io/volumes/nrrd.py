@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,13 @@ _TO_LPS = {
 }
 _OF_THE_SPACE = ("space", "space dimension", "space origin", "space units")
 _OF_EACH_AXIS = ("space directions", "spacings")
+
+
+def segments(path: Path) -> dict[str, str]:
+    """Each of 3D Slicer's segments by its name, with its label in this file."""
+    header = nrrd.read_header(str(path)) if path.suffix == ".nrrd" else {}
+    keys = (key for key in header if re.fullmatch(r"Segment\d+_Name", key))
+    return {header[key]: header.get(key.replace("Name", "LabelValue"), "1") for key in keys}
 
 
 def open_nrrd(path: Path) -> Volume:

@@ -69,10 +69,16 @@ class Volume:
 def require_same_grid(volume: Volume, image: Volume) -> None:
     """For a mask, or a further channel."""
     if misfit := volume.grid.misfit(image.grid):
-        raise UserError(
-            f"{volume.path} is not on the grid of {image.path}: {misfit}. Export it with that "
-            "scan as its reference, and in the same format if that has no positions."
+        remedy = (
+            "Export it with that scan as its reference, and in the same format if that has no "
+            "positions."
         )
+        if volume.grid.stored_shape == image.grid.stored_shape:
+            remedy += (
+                " But if it has only lost its header, do not resample it: save its voxels with the "
+                "scan's header, as SimpleITK's CopyInformation does."
+            )
+        raise UserError(f"{volume.path} is not on the grid of {image.path}: {misfit}. {remedy}")
 
 
 def viewing_axis(shape: Sequence[int]) -> int:
