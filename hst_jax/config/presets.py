@@ -36,7 +36,7 @@ _SWIN |= {
 }
 _FINE_TUNING = {"train.learning_rate": 5e-4, "train.pretrained_rate": 0.2}
 _SECOND_PAPER = _FINE_TUNING | {"train.epochs": 300, "train.loss": "dice_ce"}
-# What won on Kvasir's validation images, in runs of minutes (docs/results.md).
+# What won on Kvasir's validation images, in runs of minutes.
 TUNED: Changes = {
     "train.pretrained_rate": 0.5,
     "train.level_rates": (0.22, 0.36, 0.6),
