@@ -100,7 +100,7 @@ class Prediction:
         """
         if not self.class_pixels.any():
             return float(self.certainty.min() / CERTAIN)
-        return self.mean_probability
+        return self.expected_dice
 
     @property
     def mean_probability(self) -> float:

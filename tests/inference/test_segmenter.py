@@ -144,7 +144,7 @@ def test_confidence_and_uncertainty_by_hand():
             [View.of(special.logit([probabilities])[..., None])], (1, len(probabilities))
         )
 
-    assert of(0.9, 0.7, 0.01).confidence == pytest.approx(0.8, abs=5e-4)
+    assert of(0.9, 0.7, 0.01).confidence == pytest.approx(2 * 1.6 / (2 + 1.61), abs=5e-4)
     assert of(0.01, 0.4).confidence == pytest.approx(0.6, abs=5e-4)
     assert of(0.5, 0.25).uncertainty[0] == pytest.approx([1, 0.8113], abs=1e-4)
 
