@@ -31,7 +31,8 @@ def apply_overrides(config: ConfigDict, arguments: Sequence[str]) -> None:
     texts = _split_arguments(arguments)
     # The plan may choose the U-Net, and print its keys.
     for key, default in dataclasses.asdict(UNetOptions()).items():
-        if f"model.{key}" in texts.keys() - _types(config) and "model.name" in open_keys(config):
+        is_new = f"model.{key}" in texts and f"model.{key}" not in _types(config)
+        if is_new and "model.name" in open_keys(config):
             with config.model.unlocked():
                 config.model[key] = default
     typed = {key: _parse(key, text, _type_of(config, key)) for key, text in texts.items()}

@@ -46,17 +46,18 @@ def is_untouched(path: str | os.PathLike[str]) -> bool:
         return False
 
 
-def is_prediction(path: Path) -> bool:
-    """Any output of `predict` that is as it was written. Only a PNG holds marks."""
-    if path.suffix.lower() == ".png" or KIND in marks_of(path):
-        return is_untouched(path)
-    folder, name = ledger_of(path, of_masks=False)
+def is_prediction(path: Path, masks_only: bool = False) -> bool:
+    """An output of `predict`, as it was written. A PNG's marks tell, and else a folder's ledger."""
+    kind = marks_of(path).get(KIND)
+    if kind is not None or path.suffix.lower() == ".png":
+        return (kind in MASK_KINDS or not masks_only) and is_untouched(path)
+    folder, name = ledger_of(path, masks_only)
     return folder.is_untouched(name)
 
 
 def untouched_predictions(true_masks: Iterable[Path]) -> list[str]:
     """The problem, if there is one, that some of these true masks are only a model's guesses."""
-    found = sorted(filter(_is_untouched_mask, set(true_masks)))
+    found = sorted(path for path in set(true_masks) if is_prediction(path, masks_only=True))
     if not found:
         return []
     return [
@@ -68,7 +69,7 @@ def untouched_predictions(true_masks: Iterable[Path]) -> list[str]:
 
 def accept(path: Path) -> bool:
     """Make an untouched predicted mask a file of the user's. False for any other file."""
-    if not _is_untouched_mask(path):
+    if not is_prediction(path, masks_only=True):
         return False
     if KIND not in marks_of(path):
         folder, name = ledger_of(path)
@@ -80,20 +81,12 @@ def accept(path: Path) -> bool:
     return True
 
 
-def _is_untouched_mask(path: Path) -> bool:
-    """Other formats than PNG hold no marks, but their folder's ledger knows them."""
-    if path.suffix.lower() == ".png" or KIND in marks_of(path):
-        return marks_of(path).get(KIND) in MASK_KINDS and is_untouched(path)
-    folder, name = ledger_of(path)
-    return folder.is_untouched(name)
-
-
-def ledger_of(path: Path, of_masks: bool = True) -> tuple[OutputFolder, str]:
+def ledger_of(path: Path, masks_only: bool = True) -> tuple[OutputFolder, str]:
     """The folder above that noted this file, and its name there. A map's note is one word."""
     file = Path(os.path.abspath(path))
     for top in (top for top in file.parents if os.access(top / LEDGER, os.R_OK)):
         folder, name = OutputFolder(top), file.relative_to(top).as_posix()
-        if (note := folder.note(name)) and (" " in note or not of_masks):
+        if (note := folder.note(name)) and (" " in note or not masks_only):
             return folder, name
     return OutputFolder(file.parent), file.name
 
