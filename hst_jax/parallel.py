@@ -24,13 +24,16 @@ def usable_cores() -> int:
 
 
 def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], pixels: int = 1
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    pixels: int = 1,
+    most_threads: int = _MAX_THREADS,
 ) -> Iterator[Result]:
-    """Like `map`, on threads (decoders release the GIL), with few results waiting.
+    """Like `map`, on threads (decoders and XLA release the GIL), with few results waiting.
 
     `pixels` is the size of the largest image: huge ones get fewer threads, and none waits.
     """
-    threads = max(1, min(usable_cores(), _MAX_THREADS, _PIXELS_AT_ONCE // pixels))
+    threads = max(1, min(usable_cores(), _MAX_THREADS, most_threads, _PIXELS_AT_ONCE // pixels))
     waiting: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -1,6 +1,5 @@
 """A model on each of this host's devices."""
 
-import collections
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +14,7 @@ from hst_jax import sharding
 from hst_jax.config.plan import Plan
 from hst_jax.inference.windows import Window
 from hst_jax.ops.platforms import inference_options, tuned_for
+from hst_jax.parallel import in_parallel
 
 Forward = Callable[[Any, Float[Array, "b h w c"]], Float[Array, "b h w k"]]
 
@@ -22,6 +22,7 @@ Forward = Callable[[Any, Float[Array, "b h w c"]], Float[Array, "b h w k"]]
 _PIXELS_AT_ONCE = 2**20
 _PIXELS_AT_ONCE_ON_CPU = 2**15  # more would leave the cache
 _MOST_AT_ONCE = 16
+_PIXELS_ON_ALL_CORES = 2**19  # so that many cores need no more memory than a few
 
 
 def windows_a_device(plan: Plan) -> int:
@@ -31,6 +32,16 @@ def windows_a_device(plan: Plan) -> int:
         return 1
     pixels = _PIXELS_AT_ONCE_ON_CPU if on_cpu else _PIXELS_AT_ONCE
     return min(max(pixels // math.prod(plan.shape), 1), _MOST_AT_ONCE)
+
+
+def batches_at_once(plan: Plan) -> int:
+    """XLA spreads a small program badly over a CPU's cores, so each runs a batch of its own.
+
+    An accelerator works on one while the host fetches another.
+    """
+    if jax.default_backend() != "cpu":
+        return 2
+    return max(_PIXELS_ON_ALL_CORES // (windows_a_device(plan) * math.prod(plan.shape)), 1)
 
 
 def jit_for_inference(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +59,7 @@ class CompiledNetwork:
         self._mesh = mesh = sharding.local_mesh()
         self._whole, self._split = sharding.replicated(mesh), sharding.batch_sharding(mesh)
         self.batch_size = mesh.size * windows_a_device(plan)
-        self._dtype = dtype
+        self._dtype, self._threads = dtype, batches_at_once(plan)
         self._forward = jit_for_inference(
             jax.shard_map(
                 forward,
@@ -66,16 +77,14 @@ class CompiledNetwork:
         self, variables: PyTree, windows: Iterable[Window], flipped: tuple[int, ...] = ()
     ) -> Iterator[Float[np.ndarray, "h w k"]]:
         """Each window is mirrored along the `flipped` axes, and its logits back."""
-        windows = (np.flip(window, flipped) for window in windows)
-        running: collections.deque[tuple[jax.Array, int]] = collections.deque()
-        while (batch := list(itertools.islice(windows, self.batch_size))) or running:
-            if batch:
-                running.append((self._start(variables, batch), len(batch)))
-            if len(running) > 1 or not batch:  # the devices work while the host reads
-                logits, count = running.popleft()
-                yield from (np.flip(each, flipped) for each in np.asarray(logits)[:count])
 
-    def _start(self, variables: PyTree, batch: list[Window]) -> jax.Array:
-        filled = np.stack(batch + batch[:1] * (self.batch_size - len(batch)))
-        with sharding.products_in(self._dtype), tuned_for(self._mesh):
-            return self._forward(variables, jax.device_put(filled, self._split))
+        def run(batch: list[Window]) -> Float[np.ndarray, "b h w k"]:
+            filled = np.stack(batch + batch[:1] * (self.batch_size - len(batch)))
+            with sharding.products_in(self._dtype), tuned_for(self._mesh):
+                logits = self._forward(variables, jax.device_put(filled, self._split))
+            return np.asarray(logits)[: len(batch)]
+
+        windows = (np.flip(window, flipped) for window in windows)
+        batches = iter(lambda: list(itertools.islice(windows, self.batch_size)), [])
+        for logits in in_parallel(run, batches, most_threads=self._threads):
+            yield from (np.flip(each, flipped) for each in logits)

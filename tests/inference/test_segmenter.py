@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import threading
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from scipy import ndimage, special
 
 import hst_jax
-from hst_jax import sharding
+from hst_jax import parallel, sharding
 from hst_jax.data.working import working_levels
 from hst_jax.errors import UserError
 from hst_jax.inference import network, segmenter
@@ -169,3 +170,17 @@ def test_a_pil_image_is_read_as_its_file(model, tmp_path, mode, name):
     Image.fromarray(photograph(0)).convert(mode).save(tmp_path / name, exif=exif)
     with Image.open(tmp_path / name) as image:
         np.testing.assert_array_equal(*(model.decode(x).shown() for x in (image, tmp_path / name)))
+
+
+def test_each_core_runs_a_batch_and_the_order_is_kept(monkeypatch):
+    both_running = threading.Barrier(2, timeout=30)
+
+    def forward(variables, images):
+        both_running.wait()
+        return images[..., :1]
+
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    monkeypatch.setattr(network, "jit_for_inference", lambda _: forward)
+    compiled = network.CompiledNetwork(forward, random_weights().plan, np.float32)
+    windows = np.random.default_rng(0).random((6 * compiled.batch_size, 4, 4, 3), np.float32)
+    np.testing.assert_array_equal(list(compiled.logits({}, windows)), windows[..., :1])
