@@ -143,14 +143,15 @@ def _group_by_folder(listing: Listing) -> None:
 
 
 def _group_by_name(listing: Listing) -> None:
-    """Subfolders come first, unless they part the files of a named patient, as ED/ and ES/ do."""
+    """Subfolders come first, unless each holds one case, or they part a named patient's files."""
     entries = listing.entries
     pattern = name_pattern(entry.id for entry in entries)
     groups = [group_in(stem(entry.id), pattern) for entry in entries]
     counts = collections.Counter(groups)
     places = {(group, entry.group) for group, entry in zip(groups, entries, strict=True)}
     is_parted = pattern == NAMED_PATIENT and None not in counts and len(places) > len(counts)
-    if pattern and (is_parted or not any(entry.group for entry in entries)):
+    folders = [entry.group for entry in entries if entry.group]
+    if pattern and (is_parted or len(set(folders)) == len(folders)):
         listing.group_kind = BY_NAME
         for entry, group in zip(entries, groups, strict=True):
             # A number that no other name has may as well count images.

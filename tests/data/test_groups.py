@@ -31,6 +31,7 @@ def groups_of(names, **keys):
         "frame{f}{s}_video{p}",
         "hippocampus_{p:03}_{f}{s}",
         "BraTS20_Training_{p:03}_slice_{f}{s}",
+        "BraTS-GLI-{p:05}-0{f}{s}/BraTS-GLI-{p:05}-0{f}{s}",
         "TCGA_{word}_49{p}_1996_{f}{s}",
         "{p}_{f}{s}",
         "y70{p}_jpg.rf.{f}a{s}",
