@@ -8,7 +8,7 @@ from jaxtyping import Float32, Shaped, UInt, UInt8
 
 from hst_jax.config.plan import DEVIATIONS, STANDARD, Plan
 from hst_jax.errors import UserError
-from hst_jax.io.images import as_fractions, windowed
+from hst_jax.io.images import Rows, as_fractions, windowed_rows
 from hst_jax.io.raster import MAX_PIXELS
 from hst_jax.io.scans import Scan
 
@@ -32,7 +32,9 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
                 f"{scan.name} has {own} channels, but the model takes what a viewer shows. To "
                 f"train on all of them, add --config.plan.intensity={rules}."
             )
-        return np.stack([_shown_levels(scan.shown(i, axis), shape) for i in range(count)])
+        native = tuple(in_plane(scan.shape, axis).tolist())
+        slices = (scan.shown_rows(index, axis) for index in range(count))
+        return np.stack([_shown_levels(rows, native, shape) for rows in slices])
     channels = _channels(scan, len(plan.intensity))
     levels = np.empty((scan.values.shape[axis], *shape, len(channels)), np.uint16)
     for channel, (values, rule) in enumerate(zip(channels, plan.intensity, strict=True)):
@@ -44,7 +46,8 @@ def working_levels(scan: Scan, plan: Plan) -> Levels:
             for part, out in zip(
                 *(np.array_split(x, min(count, len(x))) for x in whole), strict=True
             ):
-                out[:] = np.rint(65535 * _resized(part, out.shape, window))
+                read = windowed_rows(part, window)
+                out[:] = np.rint(65535 * _resized(read, part.shape, out.shape))
     return levels
 
 
@@ -125,28 +128,26 @@ def _channels(scan: Scan, count: int) -> list[Shaped[np.ndarray, "slices height 
 
 
 def _shown_levels(
-    shown: Shaped[np.ndarray, "height width *rgb"], shape: Shape
+    read: Rows, native: Shape, shape: Shape
 ) -> UInt[np.ndarray, "rows columns channels"]:
-    if shown.shape[:2] == shape and shown.dtype == np.uint8:  # as below, without the floats
-        image = np.atleast_3d(shown)
+    if native == shape and read(slice(1)).dtype == np.uint8:  # as below, without the floats
+        image = np.atleast_3d(read(slice(None)))
         return image[..., :1] * np.uint16(257) if (image == image[..., :1]).all() else image
-    image = np.atleast_3d(_resized(shown, shape))
+    image = np.atleast_3d(_resized(read, native, shape))
     if np.abs(image - image[..., :1]).max() < 1e-6:
         return np.rint(image[..., :1] * 65535).astype(np.uint16)
     return np.rint(image * 255).astype(np.uint8)
 
 
-def _resized(
-    plane: Shaped[np.ndarray, "height width *rgb"], shape: Shape, window: Sequence[float] = ()
-) -> Float32[np.ndarray, "rows columns *rgb"]:
+def _resized(read: Rows, native: Shape, shape: Shape) -> Float32[np.ndarray, "rows columns *rgb"]:
     """In [0, 1]. Averaging along an axis that shrinks avoids aliasing; one that grows is linear."""
 
     def shrunk(part: np.ndarray, rows: int) -> np.ndarray:
         return cv2.resize(part, (min(width, shape[1]), rows), interpolation=cv2.INTER_AREA)
 
-    height, width = plane.shape[:2]
-    bands = np.array_split(plane, min(-(-height * width // _BAND_PIXELS), height))
-    floats = (windowed(band, window) if window else as_fractions(band) for band in bands)
-    image = next(floats) if len(bands) == 1 else np.vstack([shrunk(x, len(x)) for x in floats])
+    height, width = native
+    step = max(_BAND_PIXELS // width, 1)
+    floats = (as_fractions(read(slice(top, top + step))) for top in range(0, height, step))
+    image = next(floats) if step >= height else np.vstack([shrunk(x, len(x)) for x in floats])
     small = shrunk(image, min(height, shape[0]))
     return cv2.resize(small, shape[::-1], interpolation=cv2.INTER_LINEAR).clip(0, 1)

@@ -97,7 +97,8 @@ def _decode_picture(path: Path, head: bytes) -> Raster:
             alpha = np.asarray(image.convert("RGBA").getchannel("A")) if has_alpha else None
             return Raster(np.asarray(image), palette, alpha, orientation=orientation)
         if image.format == "PNG" and head[_PNG_DEPTH_BYTE] == 16 and image.mode != "I;16":
-            pixels = imagecodecs.png_decode(path.read_bytes())  # Pillow drops the low byte.
+            image.close()  # Pillow has dropped the low byte, so its copy is freed.
+            pixels = imagecodecs.png_decode(path.read_bytes())
         elif image.mode in ("1", "CMYK", "YCbCr"):
             pixels = np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
         else:

@@ -1,7 +1,8 @@
 """The one reader of images, for training, evaluation and prediction."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from hst_jax.io.volumes.series import open_series
 Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
 Intensities = Shaped[np.ndarray, "height width *rgb"]
+Rows = Callable[
+    [slice], Intensities
+]  # on demand, so that a huge picture is never floats as a whole
 
 _OVERSHOOT = 0.25  # Cubic resizing and sharpening push floats this far out of [0, 1].
 _NEARLY_BLACK = 16  # Fractions that stay below this were never on a scale to 255.
@@ -86,32 +90,42 @@ def as_picture(levels: Shaped[np.ndarray, "height width *rgb"]) -> Picture:
 
 
 def intensities(raster: Raster, window: Sequence[float], name: object) -> Intensities:
-    """What a viewer would show of a raster."""
+    return shown_rows(raster, window, name)(slice(None))
+
+
+def shown_rows(raster: Raster, window: Sequence[float], name: object) -> Rows:
+    """What a viewer would show of a raster, upright and on the whole picture's scale."""
     pixels = raster.pixels if raster.palette is None else raster.palette[raster.pixels]
     for part in (pixels, raster.extra):
         if part is not None:
             check_finite(part, name)
     shown = _shown(pixels, raster, window)
-    if raster.extra is not None:  # It measures something else, so it has a scale of its own.
-        shown = _composite(shown, _shown(raster.extra, raster, window))
-    return upright(shown, raster.orientation)
+    if raster.extra is None:
+        return shown
+    extra = _shown(raster.extra, raster, window)  # It measures something else, on its own scale.
+    return lambda rows: _composite(shown(rows), extra(rows))
 
 
 def _shown(
     pixels: Shaped[np.ndarray, "height width *rgb"], raster: Raster, window: Sequence[float]
-) -> Intensities:
+) -> Rows:
     slope, intercept = raster.rescale
     is_rescaled = raster.rescale != (1, 0)
     values = pixels.astype(np.float32) * slope + intercept if is_rescaled else pixels
     if window and (values.itemsize > 1 or values.dtype == np.int8):
-        shown = windowed(values, window)
+        scale = _through(window)
     elif raster.voi_window:
-        shown = raster.voi_window(values)
+        scale = raster.voi_window
     elif raster.voi_lut:
-        shown = _scaled(raster.voi_lut(values))
+        scale = _scale_for(values := raster.voi_lut(values))
     else:
-        shown = windowed(values, own_range(values)) if is_rescaled else _scaled(values)
-    return (255 if shown.dtype == np.uint8 else 1) - shown if raster.inverted else shown
+        scale = _through(own_range(values)) if is_rescaled else _scale_for(values)
+
+    def read(rows: slice) -> Intensities:
+        shown = scale(upright(values, raster.orientation)[rows])
+        return (255 if shown.dtype == np.uint8 else 1) - shown if raster.inverted else shown
+
+    return read
 
 
 def _composite(first: Intensities, extra: Shaped[np.ndarray, "height width"]) -> Picture:
@@ -123,18 +137,32 @@ def _composite(first: Intensities, extra: Shaped[np.ndarray, "height width"]) ->
     return picture
 
 
-def _scaled(pixels: Shaped[np.ndarray, "height width *rgb"]) -> Intensities:
+def _scale_for(
+    pixels: Shaped[np.ndarray, "height width *rgb"],
+) -> Callable[[np.ndarray], Intensities]:
     if pixels.dtype == np.uint8:
-        return pixels
+        return np.asarray
     low, high = float(pixels.min()), float(pixels.max())
     if pixels.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
-        return pixels.astype(np.float32).clip(0, 1)
+        return _through((0, 1))
     was_cast = low >= 0 and high <= 255 and (pixels.itemsize > 2 or pixels.dtype.kind == "f")
-    if was_cast and ((pixels.ndim == 3 and high > _NEARLY_BLACK) or not (pixels % 1).any()):
-        return pixels.astype(np.float32) / 255
-    if pixels.dtype == np.uint16 and not (pixels % 257).any():  # 8 bits, widened by an editor
-        return (pixels // 257).astype(np.uint8)
-    return windowed(pixels, own_range(pixels))
+    if was_cast and ((pixels.ndim == 3 and high > _NEARLY_BLACK) or _are_multiples(pixels, 1)):
+        return _through((0, 255))
+    if pixels.dtype == np.uint16 and _are_multiples(pixels, 257):  # 8 bits, widened by an editor
+        return lambda part: (part // 257).astype(np.uint8)
+    return _through(own_range(pixels))
+
+
+def _are_multiples(pixels: Shaped[np.ndarray, "height width *rgb"], factor: int) -> bool:
+    return not any((row % factor).any() for row in pixels)
+
+
+def _through(window: Sequence[float]) -> Callable[[np.ndarray], Intensities]:
+    return functools.partial(windowed, window=window)
+
+
+def windowed_rows(plane: Shaped[np.ndarray, "height width"], window: Sequence[float]) -> Rows:
+    return lambda rows: windowed(plane[rows], window)
 
 
 def own_range(pixels: Shaped[np.ndarray, "..."]) -> tuple[float, float]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hst_jax.errors import UserError
 from hst_jax.io.decoding import decode
-from hst_jax.io.images import Intensities, intensities, own_range, raster_of, windowed
+from hst_jax.io.images import Intensities, Rows, own_range, raster_of, shown_rows, windowed_rows
 from hst_jax.io.names import dimensions, some
 from hst_jax.io.raster import Raster, check_finite, split_channels, upright
 from hst_jax.io.volumes.files import Source, open_volume, paths_of
@@ -42,9 +42,12 @@ class Scan:
 
     def shown(self, index: int = 0, axis: int = 0) -> Intensities:
         """One slice as a viewer shows it: a volume's first channel, in one window throughout."""
+        return self.shown_rows(index, axis)(slice(None))
+
+    def shown_rows(self, index: int, axis: int) -> Rows:
         if self.raster:
-            return intensities(self.raster, self.window, self.name)
-        return windowed(np.moveaxis(self.values, axis, 0)[index, ..., 0], self._shown_range)
+            return shown_rows(self.raster, self.window, self.name)
+        return windowed_rows(np.moveaxis(self.values, axis, 0)[index, ..., 0], self._shown_range)
 
     @functools.cached_property
     def _shown_range(self) -> Sequence[float]:

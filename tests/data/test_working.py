@@ -1,5 +1,8 @@
+import tracemalloc
+
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,7 +11,7 @@ from hst_jax.data import working
 from hst_jax.data.working import working_levels
 from hst_jax.errors import UserError
 from hst_jax.io.images import as_fractions
-from hst_jax.io.scans import scan_from_array
+from hst_jax.io.scans import read_scan, scan_from_array
 
 RANDOM = np.random.default_rng(0)
 RGB = RANDOM.integers(256, size=(60, 60, 3), dtype=np.uint8)
@@ -71,3 +74,23 @@ def test_slices_are_resampled_to_the_plans_spacing_along_its_axis():
     in_microns = scan_from_array(VOLUME, volume=True, spacing=(4000, 1000, 500))
     with pytest.raises(UserError, match="is in mm"):
         working_levels(in_microns, plan)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3])
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_deep_picture_is_never_floats_as_a_whole(tmp_path, monkeypatch, channels, orientation):
+    pixels = RANDOM.integers(2000, size=(1500, 2000, channels), dtype=np.uint16)
+    pixels[:500] += 2000  # so that a band's own range is not the picture's
+    tags = [("Orientation", "H", 1, orientation)]
+    kind = {"photometric": "rgb" if channels == 3 else "minisblack", "planarconfig": "contig"}
+    tifffile.imwrite(tmp_path / "a.tif", pixels.squeeze(), extratags=tags, **kind)
+    scan, plan = read_scan(tmp_path / "a.tif"), Plan(shape=(20, 20))
+    whole = working_levels(scan, plan)
+
+    monkeypatch.setattr(working, "_BAND_PIXELS", 2**15)
+    tracemalloc.start()
+    in_bands = working_levels(scan, plan)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(as_fractions(in_bands), as_fractions(whole), atol=1.01 / 255)
+    assert peak < 3 * pixels.size  # float32 takes four bytes
