@@ -44,8 +44,9 @@ def _around(first: UNet | NnUNet, *changes: Settings) -> list[Settings]:
     return [dataclasses.asdict(dataclasses.replace(first, **each)) for each in ({}, *changes)]
 
 
-# nnU-Net's own recipe, which may need longer to pay off.
-_OWN = {"batch_norm": False, "adam": False, "rate": 1e-2, "deep_supervision": True}
+_OWN = {"batch_norm": False, "adam": False, "rate": 1e-2, "deep_supervision": True}  # its recipe
+_QUICK = {"batch_norm": True, "adam": True, "rate": 3e-3, "deep_supervision": False}
+_ON_PHOTOGRAPHS = _around(NnUNet(size=128, batch_norm=False), _QUICK, _QUICK | {"width": 32}, _OWN)
 
 CANDIDATES: dict[str, dict[str, list[Settings]]] = {
     "Hippocampus": {
@@ -54,7 +55,12 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
             {"depth": 4},
             {"shape": (56, 40), "zoom": 1, "batch": 16},
         ),
-        "nnunet": _around(NnUNet(batch=8, width=32), {"width": 16}, {"batch_norm": False}, _OWN),
+        "nnunet": _around(
+            dataclasses.replace(NnUNet(batch=8, width=32), **_OWN),
+            _QUICK,
+            _QUICK | {"width": 16},
+            _QUICK | {"batch_norm": False},
+        ),
     },
     "CHASE_DB1": {
         "unet": _around(UNet((128, 128), zoom=1, depth=3, rate=2e-3), {"depth": 4}, {"zoom": 1.5}),
@@ -64,11 +70,11 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
     },
     "ISIC-2017-small": {
         "unet": _around(UNet((128, 160)), {"shape": (192, 256)}, {"rate": 3e-4}),
-        "nnunet": _around(NnUNet(size=128), {"batch_norm": False}, {"width": 32}, _OWN),
+        "nnunet": _ON_PHOTOGRAPHS,
     },
     "Kvasir-SEG": {
         "unet": _around(UNet((192, 192)), {"shape": (256, 256)}, {"rate": 3e-4}),
-        "nnunet": _around(NnUNet(size=128), {"batch_norm": False}, {"width": 32}, _OWN),
+        "nnunet": _ON_PHOTOGRAPHS,
     },
 }
 
