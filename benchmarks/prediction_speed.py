@@ -103,6 +103,7 @@ def main() -> None:
     parser.add_argument("--released-run", type=Path, help="for the released commit; by default RUN")
     parser.add_argument("--volume-run", type=Path, help="of CT; by default RUN, slice by slice")
     parser.add_argument("--doors", nargs="+", choices=DOORS, default=DOORS)
+    parser.add_argument("--released-doors", nargs="*", choices=DOORS[:-1], default=DOORS[:-1])
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
     parser.add_argument("--tiny", action="store_true", help="rehearse on small inputs")
     args = parser.parse_args()
@@ -130,7 +131,7 @@ def time_input(args: argparse.Namespace, name: str, scratch: Path, is_first: boo
             measured(ROOT.resolve(), scratch, *export)
         cells = [
             measured(source, scratch, *arguments_of(door, own, data, model))
-            if source == ROOT.resolve() or (len(shape) == 2 and door != "exported")
+            if source == ROOT.resolve() or (len(shape) == 2 and door in args.released_doors)
             else "none"
             for source, own in runs.items()
         ]
