@@ -14,6 +14,7 @@ _CHOICES = {
     "compute.sharding": SHARDINGS,
     "compute.remat": ("auto", "on", "off"),
     "train.loss": ("structure", "dice_ce", "batch_dice_ce"),
+    "train.optimizer": ("adamw", "muon"),
     "train.schedule": ("cosine", "linear"),
 }
 _POSITIVE = (

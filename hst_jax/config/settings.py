@@ -28,6 +28,7 @@ class Recipe:
     learning_rate: float = 1e-4
     pretrained_rate: float = 1.0  # share of the learning rate that pretrained layers get
     level_rates: tuple[float, ...] = ()  # further shares for the encoder's levels; 0 freezes one
+    optimizer: str = "adamw"  # or "muon", for convolutions' kernels, with AdamW for the rest
     beta1: float = 0.9
     beta2: float = 0.999
     weight_decay: float = 1e-2

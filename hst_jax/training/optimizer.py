@@ -1,8 +1,9 @@
-"""AdamW with warm-up, decay, gradient clipping and a rate for each pretrained level."""
+"""AdamW or Muon, with warm-up, decay, gradient clipping and a rate for each pretrained level."""
 
 from collections.abc import Callable
 from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import optax
 from flax import traverse_util
@@ -16,6 +17,7 @@ _DECAYS: dict[str, Callable[[Float[Array, ""]], Float[Array, ""]]] = {
     "cosine": lambda passed: (1 + jnp.cos(jnp.pi * passed)) / 2,
     "linear": lambda passed: 1 - passed,
 }
+_ADAMS_RMS = 0.2  # of an update. Scaled to it, Muon takes AdamW's rates (Liu et al., 2025).
 
 
 def rate_schedule(train: Recipe, length: Int[ArrayLike, ""]) -> optax.Schedule:
@@ -45,24 +47,49 @@ def clip_to_norm(limit: float) -> optax.GradientTransformation:
     return optax.stateless(clip)
 
 
+def _decayed(params: PyTree) -> PyTree:
+    return traverse_util.path_aware_map(lambda path, _: path[-1] == "kernel", params)
+
+
+def _adamw(train: Recipe, rate: optax.Schedule) -> optax.GradientTransformation:
+    return optax.adamw(
+        rate, train.beta1, train.beta2, weight_decay=train.weight_decay, mask=_decayed
+    )
+
+
+def _muon(train: Recipe, rate: optax.Schedule) -> optax.GradientTransformation:
+    """Jordan et al. (2024): a convolution moves along its orthogonalised momentum."""
+    as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+
+    def matrices(params: PyTree) -> PyTree:
+        return jax.tree.map(lambda _: as_matrix, params)
+
+    def kinds(params: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: "muon" if x.ndim == 4 else "adamw", params)
+
+    muon = optax.contrib.muon(
+        rate,
+        beta=train.beta1,
+        weight_decay=train.weight_decay,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=_ADAMS_RMS,
+    )
+    return optax.partition({"muon": muon, "adamw": _adamw(train, rate)}, kinds)
+
+
 def make_optimizer(
     train: Recipe, share: Callable[[ParamPath], float]
 ) -> optax.GradientTransformation:
-    def decayed(params: PyTree) -> PyTree:
-        return traverse_util.path_aware_map(lambda path, _: path[-1] == "kernel", params)
-
     def slow_down(updates: PyTree, _: PyTree) -> PyTree:
         return traverse_util.path_aware_map(
             lambda path, x: x * share(cast(ParamPath, path)), updates
         )
 
     def chain(length: Int[ArrayLike, ""]) -> optax.GradientTransformation:
-        schedule = rate_schedule(train, length)
+        rule = {"adamw": _adamw, "muon": _muon}[train.optimizer]
         return optax.chain(
             clip_to_norm(train.clip_norm),
-            optax.adamw(
-                schedule, train.beta1, train.beta2, weight_decay=train.weight_decay, mask=decayed
-            ),
+            rule(train, rate_schedule(train, length)),
             optax.stateless(slow_down),
         )
 

@@ -3,11 +3,13 @@ import numpy as np
 import optax
 import pytest
 from flax import traverse_util
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmarks.trainers import trainer_for
 from hst_jax import sharding
 from hst_jax.config.settings import Recipe
-from hst_jax.training.optimizer import clip_to_norm, rate_schedule
+from hst_jax.training.optimizer import clip_to_norm, make_optimizer, rate_schedule
 from tests.models.checking import noise
 
 
@@ -77,6 +79,31 @@ def test_the_first_update_is_adamw_with_a_lower_rate_for_pretrained_layers():
         rate = 2e-3 * (0.2 if module == "encoder0" else 1)
         decay = 1e-2 * layer[name] if name == "kernel" else 0
         np.testing.assert_allclose(update, -rate * (1 + decay), rtol=1e-4)
+
+
+@settings(max_examples=4)
+@given(inputs=st.integers(1, 3), outputs=st.sampled_from([2, 4, 64]))
+def test_muon_evens_out_a_convolutions_singular_values_and_leaves_the_rest_to_adamw(
+    inputs, outputs
+):
+    def first_update(name):
+        recipe = Recipe(optimizer=name, learning_rate=1.0, warmup=0, weight_decay=0)
+        optimizer = make_optimizer(recipe, lambda _: 1)
+        return optimizer.update(gradients, optimizer.init(gradients), gradients, length=4)[0]
+
+    left, _, right = np.linalg.svd(noise(9 * inputs, outputs), full_matrices=False)
+    uneven = (left * np.geomspace(1, 0.05, len(right))) @ right
+    gradients = {
+        "conv": {"kernel": uneven.reshape(3, 3, inputs, outputs).astype("f")},
+        "head": {"kernel": noise(3, 2), "bias": noise(2)},
+    }
+    updates = first_update("muon")
+    jax.tree.map(np.testing.assert_allclose, updates["head"], first_update("adamw")["head"])
+
+    step = -updates["conv"]["kernel"].reshape(uneven.shape) / (0.2 * max(uneven.shape) ** 0.5)
+    along = left.T @ step @ right.T
+    np.testing.assert_allclose(along, np.eye(len(right)), atol=0.35)  # its authors' band
+    np.testing.assert_allclose(along, np.diag(np.diag(along)), atol=1e-3)
 
 
 @pytest.mark.parametrize("pretrained", ["", "swin"])

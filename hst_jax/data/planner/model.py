@@ -20,7 +20,8 @@ _BATCH_SIZES = {"cpu": (4, 8), "gpu": (8, 32)}
 _UNET_RECIPE: Changes = {
     "model.skips": "add",
     "train.loss": "batch_dice_ce",
-    "train.learning_rate": 3e-3,
+    "train.optimizer": "muon",
+    "train.learning_rate": 5e-3,
     "train.weight_decay": 0.05,
     "train.schedule": "linear",
     "train.warmup": 0.02,

@@ -10,7 +10,7 @@ from hst_jax.data.planner.draft import Draft
 # The Dice that the truth must keep with its shrunk self: as a whole image, and in crops.
 KEPT_WHOLE = 0.85
 _KEPT_IN_CROPS = {"cpu": 0.985, "gpu": 0.995}
-_KEPT_WHEN_SHORT = 0.97  # of time, on a CPU: in a hurry, or with volumes to get through
+_KEPT_IN_VOLUMES_ON_CPU = 0.97  # it has many more pixels to get through
 _SMALLEST_WORKING = 160  # px; a coarse mask does not make the image's texture needless
 _SQUARE = 1.25  # up to this ratio of sides, quarter turns are worth more than the ratio
 _CROP_SIDES = {"cpu": (96, 192), "gpu": (192, 384)}
@@ -42,8 +42,8 @@ def choose_view(draft: Draft) -> None:
 def _choose_resolution(draft: Draft, stride: int) -> float:
     """Returns the zoom of the median case."""
     facts, native = draft.facts, max(draft.facts.shape)
-    is_short = draft.is_hurried or (facts.is_volume and draft.size == "cpu")
-    cells = facts.cells_for(_KEPT_WHEN_SHORT if is_short else _KEPT_IN_CROPS[draft.size])
+    is_heavy = facts.is_volume and draft.size == "cpu"
+    cells = facts.cells_for(_KEPT_IN_VOLUMES_ON_CPU if is_heavy else _KEPT_IN_CROPS[draft.size])
     longer = max(cells * stride, min(_SMALLEST_WORKING, native))
     # Only coarse logits are worth enlarging for.
     zoom = draft.fixed_or("plan.zoom", min(longer / native, max(stride / 2, 1)))
