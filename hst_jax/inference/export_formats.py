@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,8 @@ from hst_jax.runs.weights import StoredWeights
 
 Model = Callable[[Float[Array, "b h w c"]], Float[Array, "b h w k"]]
 Runner = Callable[..., np.ndarray]  # from the inputs, by name, to the output
+
+_LINEAR_LAYER = re.compile(rb"(\w+)(\w),\2(\w)->\1\3")
 
 
 def raw_shape(stored: StoredWeights) -> tuple[int | str, ...]:
@@ -78,6 +81,11 @@ def _write_onnx(model: Model, stored: StoredWeights, dtype: str = "") -> bytes:
         )
     # These optional shape hints are stale where the converter has removed transposes.
     del file.graph.value_info[:]
+    for node in file.graph.node:
+        # ONNX Runtime packs the weights of a MatMul once, and those of an Einsum at every call.
+        if node.op_type == "Einsum" and _LINEAR_LAYER.fullmatch(node.attribute[0].s):
+            node.op_type = "MatMul"
+            del node.attribute[:]
     if dtype:
         file = with_raw_steps(file, stored, dtype)
     spacing = stored.plan.spacing if takes_spacing(stored) else ()

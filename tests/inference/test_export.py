@@ -58,6 +58,8 @@ def test_onnx_gives_the_models_logits_and_labels(tmp_path, presets, classes):
     raw = presets != "hst_mrf"  # a raw export checks the logits' file too
     assert main(["export", f"--workdir={weights}", f"--out={out}", *["--raw"] * raw]) == 0
     onnx.checker.check_model(out, full_check=True)
+    einsums = [node for node in onnx.load(out).graph.node if node.op_type == "Einsum"]
+    assert b"abc,cd->abd" not in [node.attribute[0].s for node in einsums]  # slower than MatMul
     session, image = runtime.InferenceSession(out), photograph(9, (70, 25))
     if raw:
         expected = hst_jax.load(weights).predict(image)
