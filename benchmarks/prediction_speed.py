@@ -43,10 +43,13 @@ session = onnxruntime.InferenceSession(sys.argv[1])
 for path in pathlib.Path(sys.argv[2]).iterdir():
     if path.suffix == ".gz":
         import nibabel
-        image = nibabel.load(path).get_fdata(dtype="f4").T[..., None]
+        images = [nibabel.load(path).get_fdata(dtype="f4").T[..., None]]
+        if len(session.get_inputs()[0].shape) == 3:  # a model of pictures takes 8-bit slices
+            images = ((plane - plane.min()).astype("u1") for plane in images[0])
     else:
-        image = cv2.imread(path, cv2.IMREAD_COLOR_RGB)
-    session.run(None, {"image": image})
+        images = [cv2.imread(path, cv2.IMREAD_COLOR_RGB)]
+    for image in images:
+        session.run(None, {"image": image})
 """
 
 
