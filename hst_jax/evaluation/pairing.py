@@ -31,7 +31,7 @@ class Files:
     flag: str
     folder: Path
     names: dict[Path, Name]
-    # Where masks are joined, drawn or unpacked: each one's file, and the classes' numbers.
+    # In a data set, masks go by their images' names: each one's file, and the classes' numbers.
     derived: dict[Path, Path] = dataclasses.field(default_factory=dict)
     labels: dict[str, int] = dataclasses.field(default_factory=dict)
 
@@ -40,7 +40,7 @@ class Files:
 
 
 def list_truths(given: str | os.PathLike[str], settings: DataSettings) -> Files:
-    """As `list_files`, unless this is a data set whose masks are not one plain file each."""
+    """As `list_files`, unless this is a data set, which holds the images too."""
     root = Path(given).expanduser()
     if root.is_file() and root.suffix.lower() == ".json":
         root, settings = root.parent, dataclasses.replace(settings, masks=root.name)
@@ -49,7 +49,8 @@ def list_truths(given: str | os.PathLike[str], settings: DataSettings) -> Files:
     listing = list_folder(root, settings)
     if listing.problems and (settings.masks or _is_annotated(root)):
         raise UserError("\n".join(listing.problems))
-    if listing.problems or not any(is_derived(entry.mask) for entry in listing.entries):
+    is_drawn = any(is_derived(entry.mask) for entry in listing.entries)
+    if listing.problems or not (is_drawn or _are_images([e.image for e in listing.entries])):
         return list_files(given, "--truth")
     files = {Path(e.split, *e.folders, e.image.name): e.mask for e in listing.entries}
     names = {root / path: Name.of(path) for path in files}
@@ -60,9 +61,11 @@ def list_truths(given: str | os.PathLike[str], settings: DataSettings) -> Files:
 def _is_annotated(root: Path) -> bool:
     """Whether the pictures here are images with annotations, and so no masks."""
     annotations, faults = find_annotations([p for p in walk(root) if p.suffix.lower() == ".json"])
-    return bool(annotations or faults) and all(
-        looks_like_mask(path) is False for path in find_images(root)[:_TRIES]
-    )
+    return bool(annotations or faults) and _are_images(find_images(root))
+
+
+def _are_images(paths: list[Path]) -> bool:
+    return all(looks_like_mask(path) is False for path in paths[:_TRIES])
 
 
 def list_files(given: str | os.PathLike[str], flag: str) -> Files:

@@ -69,6 +69,18 @@ def test_a_run_finds_its_masks_again_and_takes_a_pasted_line(tmp_path, run_eval,
     assert run_eval(*flags, *shlex.split(line, comments=True))["n"] == 8
 
 
+@pytest.mark.parametrize(
+    ("image", "mask"), [("images/a{}.png", "masks/a{}"), ("a{}.png", "a{}_mask")]
+)
+def test_the_truth_may_be_a_plain_data_set(tmp_path, run_eval, image, mask):
+    data = write_pairs(tmp_path / "data", image, "", names=range(4))
+    (data / "masks").mkdir(exist_ok=True)
+    save(data, named(mask, [bar(0, 20, (40, 48))] * 4))
+    predicted = save(tmp_path / "predicted", named("a{}", [bar(10, 30, (40, 48))] * 4))
+    metrics = run_eval(f"--truth={data}", f"--predictions={predicted}")
+    assert (metrics["n"], metrics["dice"]["mean"]) == (4, 0.5)
+
+
 def test_the_truth_may_be_a_data_set_with_further_lesions(tmp_path, run_eval):
     data = write_pairs(tmp_path / "data", "a{}.png", "", names=range(4))
     first, second = bar(2, 12, (40, 48)), bar(20, 40, (40, 48))
