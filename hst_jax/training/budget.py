@@ -20,7 +20,7 @@ MOST_TIMED = 1000
 _TIMED_SECONDS = 3.0
 _FEWEST_STEPS = 10
 _USED = 0.93  # of the time; the rest is for the journal, saves and the end
-_LEAST_TRAINING = 0.4  # of the budget, however long preparing the data took
+_LEAST_TRAINING = 0.4  # of the budget, however long preparing and validating take
 _VALIDATING = 0.08  # of the time, at most
 _FEWEST_VALIDATIONS = 3  # beyond which slices are left out instead
 _FEWEST_SLICES = 32
@@ -45,7 +45,8 @@ class Budget(NamedTuple):
             validations = min(validations, max(int(affordable), _FEWEST_VALIDATIONS))
         if "train.validation_stride" not in self.chosen:
             thinning = min(math.ceil(validations / affordable), max(slices // _FEWEST_SLICES, 1))
-        left -= (validations + 2 * train.cleanup) * validation_seconds / thinning
+        validating = (validations + 2 * train.cleanup) * validation_seconds / thinning
+        left = max(left - validating, _USED * least)
         steps = int(min(max(left / step_seconds, _FEWEST_STEPS), self.most_steps))
         say(f"A step takes {step_seconds:.3f} s.")
         if -overdue < least:

@@ -72,6 +72,12 @@ def test_steps_and_validations_fit_the_time_that_is_left(monkeypatch, validation
     assert train.validations >= 3
 
 
+def test_slow_validation_never_leaves_a_run_untrained(monkeypatch):
+    monkeypatch.setattr(budget.time, "monotonic", lambda: 0.0)
+    settings = Settings().with_keys({"train.minutes": 10})
+    assert budget.Budget(600.0, 1e9).fitted(settings, 0.2, 300, 2).train.steps > 1000
+
+
 def test_slow_preparation_never_leaves_a_run_untrained(monkeypatch, capsys):
     monkeypatch.setattr(budget.time, "monotonic", lambda: 5000.0)
     settings = Settings().with_keys({"train.minutes": 10})
