@@ -21,9 +21,8 @@ from hst_jax.io.volumes.series import open_series
 Picture = Float32[np.ndarray, "height width 3"]
 # Either 8-bit levels, or float32 in [0, 1]; grey or RGB. A twelfth of a Picture's memory at best.
 Intensities = Shaped[np.ndarray, "height width *rgb"]
-Rows = Callable[
-    [slice], Intensities
-]  # on demand, so that a huge picture is never floats as a whole
+# Read on demand, so that a huge picture is never floats as a whole.
+Rows = Callable[[slice], Intensities]
 
 _OVERSHOOT = 0.25  # Cubic resizing and sharpening push floats this far out of [0, 1].
 _NEARLY_BLACK = 16  # Fractions that stay below this were never on a scale to 255.
