@@ -22,6 +22,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Shaped
 
 __all__ = [
+    "balanced_structure",
     "batch_dice_ce",
     "cross_entropy",
     "deeply_supervised",
@@ -44,12 +45,12 @@ _MAIN_SHARES = 3  # for each auxiliary head's one
 
 def structure(logits: Logits, labels: Labels, ignore: int | None = None) -> PerImage:
     """HST-MRF's eq. 11: IoU and cross-entropy, both weighted towards boundaries, plus Tversky."""
-    predicted, entropy, target = _read(logits, labels, ignore)
-    return (
-        _weighted_iou(predicted, target.truth, target.weights)
-        + _weighted_mean(entropy, target.weights.max(1, keepdims=True))
-        + tversky(logits, labels, ignore)
-    )
+    return _boundary_terms(logits, labels, ignore) + tversky(logits, labels, ignore)
+
+
+def balanced_structure(logits: Logits, labels: Labels, ignore: int | None = None) -> PerImage:
+    """As `structure`, but a miss costs as much as a false alarm, as it does in Dice."""
+    return _boundary_terms(logits, labels, ignore) + tversky(logits, labels, ignore, 0.5, 0.5)
 
 
 def dice_ce(logits: Logits, labels: Labels, ignore: int | None = None) -> PerImage:
@@ -156,6 +157,12 @@ def _read_logits(logits: Float[Array, "b h w k"], target: _Target) -> tuple[Maps
     one_hot = jnp.concatenate([1 - target.truth.sum(1, keepdims=True), target.truth], 1)
     entropy = -(one_hot * log_probabilities).sum(1, keepdims=True)
     return jnp.exp(log_probabilities[:, 1:]) * target.counted, entropy
+
+
+def _boundary_terms(logits: Logits, labels: Labels, ignore: int | None) -> PerImage:
+    predicted, entropy, (truth, _, weights) = _read(logits, labels, ignore)
+    iou = _weighted_iou(predicted, truth, weights)
+    return iou + _weighted_mean(entropy, weights.max(1, keepdims=True))
 
 
 def _weighted_mean(values: Map, weights: Map) -> PerImage:

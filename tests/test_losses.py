@@ -22,7 +22,7 @@ def boundary_weights(truth):
     return weights
 
 
-def structure(logits, labels):
+def structure(logits, labels, alarm=0.7, miss=0.3):
     """HST-MRF's eq. 11 and 12."""
     kept = labels != 255
     scores = probabilities(logits)[kept]
@@ -32,7 +32,7 @@ def structure(logits, labels):
         inter, union = (w * p * g).sum(), (w * (p + g)).sum()
         hits, alarms, misses = p[g].sum(), p[~g].sum(), (1 - p[g]).sum()
         iou = 1 - (inter + 1) / (union - inter + 1)
-        overlaps.append(iou + 1 - (hits + 1) / (hits + 0.7 * alarms + 0.3 * misses + 1))
+        overlaps.append(iou + 1 - (hits + 1) / (hits + alarm * alarms + miss * misses + 1))
         all_weights.append(w)
     entropy = -np.log(scores[np.arange(len(scores)), labels[kept]])
     return np.mean(overlaps) + np.average(entropy, weights=np.max(all_weights, 0))
@@ -56,7 +56,14 @@ def masks(outputs):
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
-@pytest.mark.parametrize(("name", "formula"), [("structure", structure), ("dice_ce", dice_ce)])
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("structure", structure),
+        ("balanced_structure", functools.partial(structure, alarm=0.5, miss=0.5)),
+        ("dice_ce", dice_ce),
+    ],
+)
 def test_loss(name, formula, outputs):
     labels = masks(outputs)
     assert_matches(

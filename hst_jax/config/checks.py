@@ -7,13 +7,14 @@ from typing import Any
 from hst_jax.config.settings import SHARDINGS, Settings, flatten
 from hst_jax.errors import UserError
 
+LOSSES = ("structure", "balanced_structure", "dice_ce", "batch_dice_ce")
 OWN_LOSS = "own: "  # how `train.loss` begins in a run that was given a function
 
 _CHOICES = {
     "compute.precision": ("auto", "float32", "bfloat16"),
     "compute.sharding": SHARDINGS,
     "compute.remat": ("auto", "on", "off"),
-    "train.loss": ("structure", "dice_ce", "batch_dice_ce"),
+    "train.loss": LOSSES,
     "train.optimizer": ("adamw", "muon"),
     "train.schedule": ("cosine", "linear"),
 }
@@ -37,6 +38,7 @@ _BELOW = {
     "seed": 2**32,
     "train.beta1": 1,
     "train.beta2": 1,
+    "train.half_size": 1,
     "train.warmup": 1,
 }
 

@@ -52,9 +52,8 @@ def experiment(name: str, presets: str, model: str, changes: Changes, size: str 
 def preset_keys(model: str, size: str) -> Changes:
     """A model's section, as one value, and its recipe."""
     settings = Settings.from_dict(experiment("", "", model, {}, size).to_dict())
-    recipe = {
-        key: x for key, x in settings.flat().items() if key.startswith(("train.", "data.size"))
-    }
+    sections = ("train.", "augment.", "data.size")
+    recipe = {key: x for key, x in settings.flat().items() if key.startswith(sections)}
     return {"model": settings.model, **recipe}
 
 

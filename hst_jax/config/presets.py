@@ -46,17 +46,31 @@ TUNED: Changes = {
 }
 
 
-def block_rates(blocks: int, frozen: int = 0) -> tuple[float, ...]:
-    """A ViT's `train.level_rates`: each block learns at 0.85 times the rate of the next."""
-    return tuple(round(0.85 ** (blocks - 1 - i), 2) * (i >= frozen) for i in range(blocks))
+def block_rates(frozen: int = 0) -> tuple[float, ...]:
+    """DINOv2's `train.level_rates`: each block learns at 0.85 times the rate of the next."""
+    return tuple(round(0.85 ** (11 - i), 2) * (i >= frozen) for i in range(12))
 
 
-_DINOV2 = TUNED | {
+# Cameras differ between hospitals.
+_OTHER_CAMERAS: Changes = {
+    "augment.probability": 0.85,
+    "augment.brightness": 0.35,
+    "augment.contrast": 0.35,
+    "augment.saturation": 0.4,
+    "augment.hue": 0.05,
+    "augment.gamma": 0.4,
+    "augment.blur": 1.5,
+    "augment.noise": 0.02,
+}
+_DINOV2 = _OTHER_CAMERAS | {
     "model": _VIT | {"pretrained": DINOV2_SMALL},
-    "train.learning_rate": 1e-3,
-    "train.pretrained_rate": 0.1,
-    "train.level_rates": block_rates(12),
-    "train.beta1": 0.9,
+    "train.loss": "balanced_structure",
+    "train.optimizer": "muon",
+    "train.learning_rate": 4e-3,
+    "train.pretrained_rate": 0.0125,
+    "train.level_rates": block_rates(),
+    "train.beta2": 0.95,
+    "train.schedule": "linear",
 }
 
 MODELS: dict[str, Changes] = {

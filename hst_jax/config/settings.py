@@ -24,6 +24,7 @@ class Recipe:
     steps: int = 0  # overrides epochs
     minutes: float = 0.0  # for the whole command; the steps are then set by timing a few
     patience: float = 0.0  # the share of the run without a gain on validation that ends it
+    half_size: float = 0.0  # the share of the steps, from the first, on examples of half the size
     batch_size: int = 16
     learning_rate: float = 1e-4
     pretrained_rate: float = 1.0  # share of the learning rate that pretrained layers get
@@ -44,6 +45,10 @@ class Recipe:
     def length(self, training_images: int) -> int:
         examples = self.epochs * (self.epoch_size or training_images)
         return self.steps or -(-examples // self.batch_size)
+
+    @property
+    def half_size_steps(self) -> int:
+        return int(self.half_size * self.steps)
 
 
 @dataclasses.dataclass(frozen=True)

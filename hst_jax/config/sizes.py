@@ -1,6 +1,6 @@
 """Size presets: what each model becomes on a given budget. Each fixes a step count."""
 
-from hst_jax.config.presets import TUNED, Changes, block_rates
+from hst_jax.config.presets import MODELS, TUNED, Changes, block_rates
 
 SIZES = ("tiny", "cpu", "gpu", "pod")
 
@@ -39,13 +39,7 @@ _TUNED_MT_UNET = TUNED | {"model.final_width": 0}
 _CPU_MT_UNET = _TUNED_MT_UNET | {"data.size": 112, "train.steps": 800}
 _GPU = {"data.size": 352, "train.batch_size": 16, "train.validations": 20}
 _GPU |= {"checkpoint.every_steps": 1000}  # a save takes as long as a hundred steps
-# For a few minutes on a CPU. In that time nine blocks learn as much as twelve, and predict sooner.
-QUICK_BEST: Changes = {
-    "model.taps": (3, 5, 7, 9),
-    "data.size": 224,
-    "train.level_rates": block_rates(9, frozen=3),
-}
-_DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400}
+_DEMO = {"model.pretrained": "", "data.size": 48, "train.steps": 400, "train.half_size": 0.0}
 
 _COMMON: dict[str, Changes] = {"tiny": _TINY, "cpu": _CPU, "gpu": _GPU}
 _BY_MODEL: dict[str, dict[str, Changes]] = {
@@ -72,10 +66,12 @@ _BY_MODEL: dict[str, dict[str, Changes]] = {
         "swin_unet": _CPU_MT_UNET,
         "swin": _CPU_PRETRAINED | {"train.steps": 1100},
         "best": {
-            "data.size": 256,
+            "data.size": 320,
+            "train.half_size": 0.7,
             "train.batch_size": 4,
-            "train.level_rates": block_rates(12, frozen=6),
-            "train.steps": 2500,
+            "train.learning_rate": MODELS["best"]["train.learning_rate"],
+            "train.level_rates": block_rates(frozen=6),
+            "train.steps": 3000,
         },
         "unet": {
             "model.width": 12,

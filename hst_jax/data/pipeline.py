@@ -23,6 +23,7 @@ def training_batches(
     steps: range,
     slots: range,
     place: Callable[[dict[str, np.ndarray]], Any] = dict,
+    half_size_steps: int = 0,
 ) -> Generator[Any, None, None]:
     """This host's `slots` of the batch of each step, as integers: {"image": ..., "mask": ...}.
 
@@ -34,7 +35,8 @@ def training_batches(
     def example(position: int) -> tuple[np.ndarray, np.ndarray]:
         case = cases[position]
         assert case is not None  # Grain gives None for filtered records only
-        return sampler.example(case, np.random.default_rng([seed, position]))
+        is_early = position < half_size_steps * batch_size
+        return sampler.example(case, np.random.default_rng([seed, position]), is_early)
 
     def batch(step: int) -> dict[str, np.ndarray]:
         images, masks = zip(*(example(step * batch_size + slot) for slot in slots), strict=True)

@@ -2,6 +2,7 @@
 
 import math
 
+import cv2
 import numpy as np
 
 from hst_jax.config.augmentation import Augmentation
@@ -26,7 +27,9 @@ class Sampler:
     def __len__(self) -> int:
         return len(self._source)
 
-    def example(self, case: int, rng: np.random.Generator) -> tuple[Image, Mask]:
+    def example(
+        self, case: int, rng: np.random.Generator, half_size: bool = False
+    ) -> tuple[Image, Mask]:
         """From this case, unless the draw is for the foreground."""
         plan, point = self._plan, None
         if plan.foreground and self._holders and rng.random() < plan.foreground:
@@ -42,7 +45,8 @@ class Sampler:
             region, centre = tuple(map(slice, corner, ends)), centre - corner
         seen = [levels[each][region] for each in with_context(index, len(levels), plan)]
         image = self._widened(np.concatenate(seen, -1) if plan.context else seen[0])
-        return augment(image, labels[index][region], self._limits, rng, plan.shape, centre)
+        example = augment(image, labels[index][region], self._limits, rng, plan.shape, centre)
+        return _halved(*example) if half_size else example
 
     def _labelled_point(self, rng: np.random.Generator) -> tuple[int, np.ndarray | None]:
         """Every class is as likely as any other, however rare or small."""
@@ -68,3 +72,10 @@ class Sampler:
             return image
         colours = np.repeat(image, source.channels * slices // image.shape[-1], -1)
         return colours * np.uint16(65535 // np.iinfo(image.dtype).max)
+
+
+def _halved(image: Image, mask: Mask) -> tuple[Image, Mask]:
+    """At this ratio a bilinear sample is the mean of four pixels, for any number of channels."""
+    size = [-(-side // 2) for side in mask.shape[::-1]]
+    halved_mask = cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    return np.atleast_3d(cv2.resize(image, size)), halved_mask

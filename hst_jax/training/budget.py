@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Collection, Generator
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from hst_jax.config.settings import Settings
 from hst_jax.console import say
 from hst_jax.errors import UserError
 from hst_jax.training.state import TrainState
-from hst_jax.training.step import Batch, StepResult
+from hst_jax.training.step import Batch, Step
 
 MOST_TIMED = 1000
 _TIMED_SECONDS = 3.0
@@ -64,11 +64,7 @@ def check_one_length(settings: Settings, chosen: Collection[str]) -> None:
         raise UserError(f"train.minutes and {max(others)} each set the run's length. Keep one.")
 
 
-def seconds_a_step(
-    step: Callable[[TrainState, Batch], tuple[TrainState, StepResult]],
-    state: TrainState,
-    batches: Generator[Batch, None, None],
-) -> float:
+def seconds_a_step(step: Step, state: TrainState, batches: Generator[Batch, None, None]) -> float:
     """On a copy of the state, with the loader at work. Every host takes as many steps."""
     state = jax.tree.map(jnp.copy, state)
 

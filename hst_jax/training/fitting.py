@@ -23,7 +23,8 @@ from hst_jax.training.loop import Loop
 from hst_jax.training.memory import GIB, compile_to_fit
 from hst_jax.training.progress import Progress
 from hst_jax.training.start import open_state, record
-from hst_jax.training.step import Trainer
+from hst_jax.training.state import TrainState
+from hst_jax.training.step import Batch, Step, StepResult, Trainer
 from hst_jax.training.validation import Validator
 
 
@@ -56,10 +57,18 @@ def fit(
     if not is_done:
         like, _ = sampler.example(0, np.random.default_rng(0))
         shapes = trainer.abstract_batch(batch_size, like)
-        trainer, step, *_ = compile_to_fit(trainer, shapes, settings.compute)
+        trainer, compiled, *_ = compile_to_fit(trainer, shapes, settings.compute)
+        step = _at_either_size(trainer, compiled)
         say(_describe_devices(trainer))
     if timed:
-        step_seconds = budget.seconds_a_step(step, state, batches_of(range(budget.MOST_TIMED)))
+
+        def seconds(half_size_steps: int) -> float:
+            trial = batches_of(range(budget.MOST_TIMED), half_size_steps=half_size_steps)
+            return budget.seconds_a_step(step, state, trial)
+
+        step_seconds = seconds(0)
+        if share := settings.train.half_size:
+            step_seconds += share * (seconds(budget.MOST_TIMED) - step_seconds)
         settings = timed.fitted(settings, step_seconds, *validator.cost(state))
         state, validator.settings = trainer.with_length(state, settings.train.steps), settings
         record(run, settings, chosen, dataset)
@@ -70,7 +79,8 @@ def fit(
         f"{plan.shape[1]}x{plan.shape[0]} px."
     )
 
-    batches = batches_of(range(start, settings.train.steps))
+    steps = range(start, settings.train.steps)
+    batches = batches_of(steps, half_size_steps=settings.train.half_size_steps)
     with (
         contextlib.closing(batches),
         Journal(run, start) as journal,
@@ -88,6 +98,16 @@ def fit(
     if memory := jax.local_devices()[0].memory_stats():
         say(f"Peak device memory: {memory['peak_bytes_in_use'] / GIB:.1f} GiB.")
     say(f"Finished. The best weights, of validation Dice {validator.best:.4f}, are in {run.path}.")
+
+
+def _at_either_size(trainer: Trainer, compiled: Step) -> Step:
+    """What fits at full size fits at half, which is compiled when it is first needed."""
+
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, StepResult]:
+        is_full = batch["mask"].shape[1:] == trainer.image_shape[:2]
+        return (compiled if is_full else trainer.step)(state, batch)
+
+    return step
 
 
 def _describe_devices(trainer: Trainer) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 
@@ -16,7 +16,7 @@ from hst_jax.training.interrupts import Interrupts, stop_for
 from hst_jax.training.journal import Journal
 from hst_jax.training.progress import Progress
 from hst_jax.training.state import TrainState
-from hst_jax.training.step import Batch, StepResult
+from hst_jax.training.step import Batch, Step, StepResult
 from hst_jax.training.validation import Validator
 
 MOST_SKIPPED = 5  # non-finite steps in a row
@@ -24,7 +24,7 @@ MOST_SKIPPED = 5  # non-finite steps in a row
 
 @dataclasses.dataclass
 class Loop:
-    step: Callable[[TrainState, Batch], tuple[TrainState, StepResult]]
+    step: Step
     settings: Settings
     checkpoints: Checkpoints
     validator: Validator
@@ -52,7 +52,7 @@ class Loop:
             signal = self._read(*pending.pop())
             if step in validated:
                 self.validate(step, state)
-            is_flat = step in validated and step < last and self._is_flat()
+            is_flat = step in validated and step < last and self._is_flat(step)
             if is_flat:
                 self.journal.add(step, **{SPARED: last - step})
             # The history goes first, so that it always reaches the newest checkpoint.
@@ -72,10 +72,12 @@ class Loop:
         self.journal.add(step, validation_dice=dice)
         say(f"step {step}  validation Dice {dice:.4f}  (best {self.validator.best:.4f})")
 
-    def _is_flat(self) -> bool:
+    def _is_flat(self, step: int) -> bool:
         """By the history alone, so that a resumed run ends where an unbroken one does."""
         train = self.settings.train
-        return 0 < train.patience * train.steps <= self.journal.steps_without_gain()
+        # Validation is at full size, so it says little until training is too.
+        waited = min(self.journal.steps_without_gain(), step - train.half_size_steps)
+        return 0 < train.patience * train.steps <= waited
 
     def _read(self, step: int, result: StepResult, signal: jax.Array, waited: float) -> int:
         """Record a step's result. Returns the signal that had arrived by then, or 0."""

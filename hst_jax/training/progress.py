@@ -13,6 +13,7 @@ from hst_jax.config.settings import Settings
 from hst_jax.console import console, has_live_display, say
 
 _DAY = 24 * 3600
+_FULL_SIZE_COST = 4  # in steps at half the size
 
 
 class Progress:
@@ -45,12 +46,17 @@ class Progress:
         train, now = self._settings.train, time.monotonic()
         done = step - self._start
         line, rates = f"step {step}/{train.steps}  loss {loss:.4f}", {}
+        if step == train.half_size_steps + 1:
+            self._durations.clear()
+            self._waits.clear()
         if done > 1:  # the first step fills the loader's queue
             self._durations.append(now - self._clock)
             self._waits.append(waited)
             # The median leaves out the steps that followed a validation or a save.
             seconds = max(statistics.median(self._durations), 1e-6)
             left = seconds * (train.steps - step)
+            if step <= train.half_size_steps:
+                left += seconds * (_FULL_SIZE_COST - 1) * (train.steps - train.half_size_steps)
             speed = train.batch_size / seconds
             rates = {
                 "images_per_second": speed,

@@ -7,7 +7,7 @@ import flax.linen as nn
 from jax.sharding import Mesh
 
 from hst_jax import losses, sharding
-from hst_jax.config.checks import OWN_LOSS
+from hst_jax.config.checks import LOSSES, OWN_LOSS
 from hst_jax.config.settings import Settings
 from hst_jax.errors import UserError
 from hst_jax.labels import IGNORE
@@ -58,11 +58,8 @@ def name_of_loss(loss: losses.Loss) -> str:
     """What `train.loss` says of a function that the user gave."""
     if not callable(loss):
         raise UserError(f"loss= takes a function, such as losses.dice_ce, not {loss!r}.")
-    return (
-        loss.__name__
-        if loss in (losses.structure, losses.dice_ce, losses.batch_dice_ce)
-        else OWN_LOSS + describe(loss)
-    )
+    ours = (name for name in LOSSES if loss is getattr(losses, name))
+    return next(ours, OWN_LOSS + describe(loss))
 
 
 def named_loss(name: str, own: losses.Loss | None) -> losses.Loss:

@@ -42,6 +42,9 @@ class StepResult(NamedTuple):
     skipped: Int[Array, ""]  # the state's count, which outlives the donated state here
 
 
+Step = Callable[[TrainState, Batch], tuple[TrainState, StepResult]]
+
+
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     """A model, an optimiser and a loss, laid out on the devices.

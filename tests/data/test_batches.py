@@ -99,6 +99,11 @@ def test_an_example_depends_only_on_seed_step_and_slot():
     assert (batches(DEFAULT, range(5, 6), range(2, 4), seed=1)[0]["image"] != part["image"]).any()
 
 
+def test_the_first_steps_are_at_half_size_wherever_a_run_resumes():
+    stream = training_batches(sampler(DEFAULT), 0, 4, range(1, 5), range(2, 4), half_size_steps=3)
+    assert [batch["mask"].shape for batch in stream] == [(2, 24, 24)] * 2 + [(2, 48, 48)] * 2
+
+
 def test_batches_are_placed_before_they_are_asked_for():
     placed = threading.Semaphore(0)
     stream = training_batches(

@@ -6,23 +6,28 @@ import pytest
 from PIL import Image
 
 import hst_jax
-from hst_jax import metrics
+from hst_jax import metrics, models
 from hst_jax.cli import main
 from hst_jax.config.hardware import open_keys
 from hst_jax.config.models import logit_stride
 from hst_jax.config.plan import STANDARD
 from hst_jax.config.settings import Settings
 from hst_jax.data.working import working_levels
+from hst_jax.models.registry import spec_of
 from hst_jax.training.planning import planned
 from tests.data import shapes_to_learn as sets
 from tests.data.builders import load, samples
 
 
-def plan_for(root, *keys, spec="custom"):
+def plan_for(root, *keys, spec="custom", model=None):
     keys = ("data.duplicate_threshold=1", *keys)
     config = hst_jax.get_config(spec, [f"--config.{key}" for key in (f"data.root={root}", *keys)])
     settings = Settings.from_dict(config.to_dict())
-    return planned(settings, open_keys(config), hst_jax.load_data(config)).settings
+    still_open = open_keys(config)
+    if model:  # as `train` takes it
+        settings = settings.with_keys({"model": spec_of(model)})
+        still_open = {key for key in still_open if not key.startswith("model")}
+    return planned(settings, still_open, hst_jax.load_data(config)).settings
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +46,22 @@ def test_large_objects_get_the_pretrained_model_whole_with_every_flip(blobs):
     assert (settings.plan.crops, settings.plan.intensity) == (False, ())
     assert len(settings.augment.flips) == 3
     assert settings.train.minutes == 15
+
+
+def test_the_pretrained_models_recipe_stays_with_it(blobs, lines):
+    best, preset = plan_for(blobs), hst_jax.get_config("kvasir:best,cpu")
+    assert best.train.half_size == preset.train.half_size > 0
+    assert best.augment.hue == preset.augment.hue > Settings().augment.hue
+    assert plan_for(lines, spec="custom:best").train.half_size == 0
+    assert plan_for(lines, "data.size=320", spec="custom:best").train.half_size == 0
+    assert plan_for(blobs, "data.size=128").train.half_size == 0
+    unet = plan_for(blobs, "model.pretrained=")
+    assert (unet.train.half_size, unet.augment.blur) == (0, 0)
+
+
+def test_a_given_module_has_no_level_frozen_and_sees_one_size(blobs):
+    train = plan_for(blobs, model=models.MultiTransformerUNet(pretrained="some/swin")).train
+    assert (train.level_rates, train.half_size, train.optimizer) == ((), 0, "adamw")
 
 
 def test_oblong_images_keep_their_ratio(tmp_path):

@@ -59,3 +59,18 @@ def test_a_rare_class_is_drawn_as_often_as_a_common_one_and_anywhere_in_the_crop
     _, rows, columns = np.nonzero(masks == 2)
     assert 75 < len(rows) < 125
     assert min(np.ptp(rows), np.ptp(columns)) >= 8
+
+
+@given(SEEDS, st.integers(0, 3), st.integers(8, 21))
+def test_a_half_size_example_is_the_full_one_shrunk(seed, context, columns):
+    plan = Plan(intensity=(STANDARD,), shape=(16, columns), crops=True, context=context)
+    sampler = Sampler(InMemory([numbered((3, 30, 30))]), plan, only(flip_vertical=True))
+    image, mask = sampler.example(0, np.random.default_rng(seed))
+    small, small_mask = sampler.example(0, np.random.default_rng(seed), half_size=True)
+    assert small.shape == (*small_mask.shape, 2 * context + 1)
+    assert small_mask.shape == (8, (columns + 1) // 2)
+    if columns % 2 == 0:
+        means = image.reshape(8, 2, columns // 2, 2, -1).mean((1, 3))
+        np.testing.assert_allclose(small, means, atol=0.5)
+        is_own = mask.reshape(8, 2, -1, 2) == small_mask[:, None, :, None]
+        assert is_own.any((1, 3)).all()

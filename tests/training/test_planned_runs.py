@@ -112,6 +112,33 @@ def test_a_flat_run_ends_at_the_same_step_after_a_resume_and_can_be_extended(tmp
     assert (run.history()[-1]["step"], run.finished()) == (17, True)
 
 
+def test_a_run_that_starts_at_half_size_is_not_flat_before_full_size_and_resumes_exactly(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(validation.Validator, "_mean_dice", lambda *_: 0.6)
+    keys = {"train.steps": 16, "train.validations": 8, "train.patience": 0.25}
+    keys |= {"train.half_size": 0.5, "checkpoint.keep": 9}
+    train(tmp_path, keys)
+    unbroken = results(tmp_path)
+    assert Run(tmp_path).history()[-1]["step"] == 12
+    for step in (8, 10, 12):
+        shutil.rmtree(tmp_path / f"checkpoints/{step}")
+    train(tmp_path, keys)
+    assert results(tmp_path) == unbroken
+
+
+@pytest.mark.full
+def test_minutes_allow_for_the_cost_of_either_size(volumes, tmp_path, monkeypatch):
+    def by_rows(step, state, batches):
+        return 100.0 * next(batches)["mask"].shape[1]
+
+    monkeypatch.setattr(budget, "seconds_a_step", by_rows)
+    keys = ("train.minutes=600", "train.half_size=0.8", "plan.shape=16,16")
+    hst_jax.train(custom(volumes, *SMALL, *keys), tmp_path)
+    steps = Run(tmp_path).settings().train.steps
+    assert 0.88 * 36000 < steps * (0.8 * 800 + 0.2 * 1600) < 36000
+
+
 @pytest.mark.full
 def test_flips_never_swap_left_and_right(tmp_path):
     root = sets.lungs(tmp_path / "data", side=32)

@@ -16,6 +16,7 @@ from PIL import Image
 from tensorboardX.event_file_writer import EventsWriter
 
 import hst_jax
+from hst_jax.config.settings import Settings
 from hst_jax.errors import UserError
 from hst_jax.runs import lock
 from hst_jax.runs.folder import Run
@@ -276,12 +277,24 @@ def test_fine_tuning_another_model_names_the_difference(unbroken, tmp_path):
         train(tmp_path, {"init_from": unbroken, "model.width": 8})
 
 
+def test_the_time_left_allows_for_the_steps_at_full_size(monkeypatch, capsys):
+    keys = {"train.steps": 20, "train.half_size": 0.5, "log.every_steps": 1}
+    clock = iter(np.cumsum([0] + [1.0] * 10 + [4.0] * 10))
+    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
+    with Progress(Settings().with_keys(keys), start=0) as shown:
+        for step in range(1, 12):
+            shown.update(step, 0.5, waited=0)
+    lines = capsys.readouterr().out.splitlines()
+    assert "0:00:45 left" in lines[4]
+    assert "0:00:36 left" in lines[10]
+
+
 @pytest.mark.parametrize(("seconds", "advised"), [(60, True), (0.5, False)])
 def test_a_run_of_days_names_the_cpu_preset(monkeypatch, capsys, seconds, advised):
-    config = hst_jax.get_config("kvasir", ["--config.train.steps=10000"])
+    settings = Settings().with_keys({"train.steps": 10000})
     clock = iter(np.arange(100) * seconds)
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    with Progress(config, start=0) as shown:
+    with Progress(settings, start=0) as shown:
         for step in range(1, 30):
             shown.update(step, 0.5, waited=0)
     output = capsys.readouterr().out

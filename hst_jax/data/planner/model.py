@@ -8,11 +8,9 @@ import numpy as np
 from hst_jax.config.experiment import preset_keys
 from hst_jax.config.models import logit_stride
 from hst_jax.config.presets import MODELS, Changes
-from hst_jax.config.sizes import QUICK_BEST
 from hst_jax.data.planner.draft import Draft
-from hst_jax.data.planner.view import KEPT_WHOLE
+from hst_jax.data.planner.view import KEPT_WHOLE, SMALLEST_PRETRAINED
 
-_SMALLEST_PRETRAINED = 96  # px; smaller images are nothing like what the encoder saw
 _SMALLEST_FOLDED = 96  # px; on a CPU, larger inputs enter the U-Net as patches of 2x2
 _COARSEST_MAP = 5  # pixels along the bottleneck's shorter side, at least
 _PIXELS_A_STEP = {"cpu": 2**16, "gpu": 2**20}
@@ -29,6 +27,15 @@ _UNET_RECIPE: Changes = {
     "checkpoint.every_steps": 2000,
     "log.every_steps": 500,
 }
+# In place of those of `best`'s keys that suit DINOv2 alone, for a module that the user gives.
+_ANY_MODELS_RECIPE: Changes = {
+    "data.size": 256,
+    "train.half_size": 0.0,
+    "train.optimizer": "adamw",
+    "train.learning_rate": 1e-3,
+    "train.pretrained_rate": 0.1,
+    "train.level_rates": (),
+}
 
 
 def choose_model(draft: Draft) -> None:
@@ -37,19 +44,20 @@ def choose_model(draft: Draft) -> None:
     named = MODELS.keys() & set(settings.presets)
     # `best` has been other models, whose runs can still be fine-tuned under its name.
     is_free = named <= {"best"} and own.keys() <= {"pretrained"}
+    is_given = own.keys() == settings.model.keys()
     keys: Changes = {"model": settings.model}
     if earlier and (is_free or earlier["name"] == settings.model["name"]):
         if is_free:
             keys = preset_keys(_likest_preset(earlier), draft.size)
         keys["model"], reason = earlier, "It is that of the weights to fine-tune."
         draft.fixed |= {f"model.{key}" for key in earlier}
-    elif named or own.keys() == settings.model.keys():
+    elif named or is_given:
         reason = "It is the one that the config names."
     else:
         preset, reason = _preset_for(draft, own)
         keys = preset_keys(preset, draft.size) if preset else keys
-    if keys["model"]["name"] == "vit" and draft.is_hurried and not earlier:
-        keys |= QUICK_BEST
+    if is_given and not (named or (own["name"] == "vit" and own["pretrained"])):
+        keys |= _ANY_MODELS_RECIPE
     keys["model"] = keys["model"] | own
     draft.decide("model", {"model.name": keys["model"]["name"]}, reason, keys)
 
@@ -73,7 +81,7 @@ def _preset_for(draft: Draft, own: dict[str, Any]) -> tuple[str, str]:
         return "unet", "The keys that you set are those of a U-Net without pretrained weights."
     if facts.is_volume:
         return "unet", "A small U-Net sees many more slices in the time than a pretrained model."
-    if len(facts.channels) not in (1, 3) or max(facts.shape) < _SMALLEST_PRETRAINED:
+    if len(facts.channels) not in (1, 3) or max(facts.shape) < SMALLEST_PRETRAINED:
         return "unet", "These images are unlike those that a pretrained model has seen."
     kept = facts.kept_at(settings.data.size / logit_stride(settings.model))
     on_grid = f"The truth keeps a Dice of {kept:.2f} on the pretrained model's grid"

@@ -11,6 +11,7 @@ from hst_jax.data.planner.draft import Draft
 KEPT_WHOLE = 0.85
 _KEPT_IN_CROPS = {"cpu": 0.985, "gpu": 0.995}
 _KEPT_IN_VOLUMES_ON_CPU = 0.97  # it has many more pixels to get through
+SMALLEST_PRETRAINED = 96  # px; smaller images are nothing like what the encoder saw
 _SMALLEST_WORKING = 160  # px; a coarse mask does not make the image's texture needless
 _SQUARE = 1.25  # up to this ratio of sides, quarter turns are worth more than the ratio
 _CROP_SIDES = {"cpu": (96, 192), "gpu": (192, 384)}
@@ -36,7 +37,12 @@ def choose_view(draft: Draft) -> None:
         reason = f"Images are resized whole, at which the truth keeps a Dice of {kept:.2f}."
     keys = {"plan.crops": crops, "plan.shape": (size, size) if is_sized else sides}
     keys |= {"plan.foreground": 0.5} if crops or facts.is_volume else {}
-    draft.decide("view", keys, reason, {"data.size": max(sides)})
+    unshown: Changes = {"data.size": max(sides)}
+    half = max(draft.fixed_or("plan.shape", ()) or sides) / 2
+    # A crop's resolution is already the coarsest that keeps the masks.
+    if crops or half < SMALLEST_PRETRAINED or facts.kept_at(half / stride) < KEPT_WHOLE:
+        unshown["train.half_size"] = 0.0
+    draft.decide("view", keys, reason, unshown)
 
 
 def _choose_resolution(draft: Draft, stride: int) -> float:
